@@ -1,0 +1,3 @@
+//! The `wavetap` command: arguments to options, and results to the terminal.
+
+fn main() {}

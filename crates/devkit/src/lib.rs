@@ -1,0 +1,1 @@
+//! Finds or installs ROCm, and builds and runs programs, for tests and xtask.

@@ -1,0 +1,1 @@
+//! Carries the shared libraries inside the binary.

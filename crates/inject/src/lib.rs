@@ -1,0 +1,1 @@
+//! Puts a library into a running process.

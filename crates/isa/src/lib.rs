@@ -1,0 +1,1 @@
+//! AMDGPU machine code: one opcode table, its decoder and its printer.

@@ -1,0 +1,1 @@
+//! Launches or attaches, drains the rings and writes the trace.

@@ -1,0 +1,1 @@
+//! Executes AMDGPU waves on the host.

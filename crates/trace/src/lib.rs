@@ -1,0 +1,5 @@
+//! The vendor-neutral event model and its file.
+
+mod model;
+
+pub use model::*;

@@ -1,0 +1,1 @@
+//! A virtual GPU beneath the ROCm runtime, at the kernel driver's interface.

@@ -1,0 +1,1 @@
+//! Record layouts, the control block and the shared-memory ring.
