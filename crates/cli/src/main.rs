@@ -1,3 +1,33 @@
 //! The `wavetap` command: arguments to options, and results to the terminal.
 
-fn main() {}
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+/// A GPU profiler that launches a program or attaches to a running one.
+#[derive(Parser)]
+#[command(name = "wavetap", version, arg_required_else_help = true)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {}
+
+fn main() -> ExitCode {
+    match run() {
+        Ok(code) => code,
+        Err(error) => {
+            eprintln!("wavetap: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run() -> anyhow::Result<ExitCode> {
+    match Cli::try_parse() {
+        Ok(cli) => match cli.command {},
+        Err(error) => error.exit(),
+    }
+}

@@ -1,0 +1,1 @@
+//! The `wavetap` binary, run as a user would run it, on the real ROCm runtime.
