@@ -1,0 +1,46 @@
+//! What a kernel can reach outside its own registers, LDS and private memory.
+#![allow(unsafe_code)]
+
+/// The GPU around the waves: its address space, its clock and its line to the host.
+pub trait Device {
+    /// The mapped range that holds `address`, if any.
+    fn region(&self, address: u64) -> Option<Region>;
+
+    /// The time in ticks of 100 MHz.
+    fn clock(&self) -> u64;
+
+    /// A wave ran `s_sendmsg sendmsg(MSG_INTERRUPT)` with this value in M0.
+    fn interrupt(&self, m0: u32);
+}
+
+/// A range of GPU addresses and the host memory behind it.
+#[derive(Clone, Copy, Debug)]
+pub struct Region {
+    start: u64,
+    len: u64,
+    host: *mut u8,
+    writable: bool,
+}
+
+impl Region {
+    /// # Safety
+    ///
+    /// The `len` bytes at `host` must be readable, and writable if `writable` is set, until the
+    /// call of [`Dispatch::new`](crate::Dispatch::new) or [`Dispatch::run`](crate::Dispatch::run)
+    /// that asked for the region returns. No Rust reference may cover them meanwhile.
+    pub unsafe fn new(start: u64, len: u64, host: *mut u8, writable: bool) -> Region {
+        Region {
+            start,
+            len,
+            host,
+            writable,
+        }
+    }
+
+    /// The host address of `len` bytes at `address`, if they all lie inside and allow the access.
+    pub fn host(&self, address: u64, len: u64, write: bool) -> Option<*mut u8> {
+        let offset = address.checked_sub(self.start)?;
+        let inside = len <= self.len.checked_sub(offset)?;
+        (inside && (self.writable || !write)).then(|| self.host.wrapping_add(offset as usize))
+    }
+}
