@@ -1,1 +1,35 @@
 //! Finds or installs ROCm, and builds and runs programs, for tests and xtask.
+//!
+//! Nothing here is part of the product. Since the callers are tests, a failure is a panic whose
+//! message names the cause and the remedy. Anything that installs or compiles holds a file lock,
+//! so test processes can run in parallel, and it does nothing the second time.
+//!
+//! A relative source path starts at [`workspace_root`].
+
+mod child;
+mod compile;
+mod gpu;
+mod install;
+mod paths;
+mod python;
+mod sys;
+mod toolchain;
+
+pub use child::{Child, Finished, run};
+pub use compile::{c_library, c_program};
+pub use gpu::real_gpu;
+pub use install::{system_packages, system_program};
+pub use paths::{find_program, target_dir, workspace_root};
+pub use python::{PythonEnv, python_env};
+pub use toolchain::{Route, Toolchain, Version};
+
+use std::io::Write;
+
+/// Tells the user what is going on. Unlike `eprintln!`, the test harness does not capture this.
+pub fn say(message: impl std::fmt::Display) {
+    let _ = std::io::stderr().write_all(format!("==> {message}\n").as_bytes());
+}
+
+fn or_panic<T>(result: anyhow::Result<T>) -> T {
+    result.unwrap_or_else(|error| panic!("{error:#}"))
+}

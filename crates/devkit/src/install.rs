@@ -1,0 +1,118 @@
+//! Installs the distribution's packages.
+
+use std::fs;
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, Result, bail, ensure};
+
+use crate::paths::{cache_dir, find_program, lock};
+use crate::{or_panic, say, sys};
+
+/// Installs those of these Debian packages that are missing, through `sudo` when not root.
+pub fn system_packages(packages: &[&str]) {
+    or_panic(install_missing(packages));
+}
+
+/// Finds a program on the `PATH`, after installing `package` if it is not there.
+pub fn system_program(name: &str, package: &str) -> PathBuf {
+    or_panic(find_or_install(name, package))
+}
+
+pub(crate) fn find_or_install(name: &str, package: &str) -> Result<PathBuf> {
+    if find_program(name).is_none() {
+        install_missing(&[package])?;
+    }
+    find_program(name).with_context(|| format!("{package} is installed, but {name} is not on PATH"))
+}
+
+pub(crate) fn install_missing(packages: &[&str]) -> Result<()> {
+    if missing(packages).is_empty() {
+        return Ok(());
+    }
+    let _lock = lock(&cache_dir()?.join("packages.lock"))?;
+    let packages = missing(packages);
+    if packages.is_empty() {
+        return Ok(());
+    }
+    let names = packages.join(" ");
+    if find_program("apt-get").is_none() {
+        bail!(
+            "cannot install {names}: this system has no apt-get\n\
+             help: install what your distribution has in place of these Debian packages"
+        );
+    }
+    say(format_args!("installing with apt-get: {names}"));
+    apt_install(&packages).map_err(|error| {
+        anyhow::anyhow!(
+            "cannot install {names}: {error:#}\n\
+             help: as root, run `apt-get update && apt-get install --no-install-recommends {names}`"
+        )
+    })
+}
+
+/// Runs a set-up step quietly. If it fails, the error holds all that it printed.
+pub(crate) fn output_of(command: &mut Command) -> Result<String> {
+    let output = command.stdin(Stdio::null()).output();
+    let output = output.with_context(|| format!("cannot start {command:?}"))?;
+    let stdout = String::from_utf8_lossy(&output.stdout);
+    let stderr = String::from_utf8_lossy(&output.stderr);
+    ensure!(
+        output.status.success(),
+        "{command:?} failed ({})\n{stdout}{}",
+        output.status,
+        stderr.trim_end()
+    );
+    Ok(stdout.into_owned())
+}
+
+/// A package that an interrupted run left unpacked or half configured counts as missing.
+fn missing<'a>(packages: &[&'a str]) -> Vec<&'a str> {
+    let listing = Command::new("dpkg-query")
+        .args(["--show", "--showformat=${db:Status-Status} ${Package}\n"])
+        .args(packages)
+        .output()
+        .map(|output| String::from_utf8_lossy(&output.stdout).into_owned())
+        .unwrap_or_default();
+    let installed: Vec<_> = listing
+        .lines()
+        .filter_map(|line| line.strip_prefix("installed "))
+        .collect();
+    let absent = |package: &&str| !installed.contains(package);
+    packages.iter().copied().filter(absent).collect()
+}
+
+fn apt_install(packages: &[&str]) -> Result<()> {
+    let apt_get = |arguments: &[&str]| {
+        let options = ["-qq", "--yes", "-o", "DPkg::Lock::Timeout=600"];
+        output_of(as_root("apt-get")?.args(options).args(arguments))
+    };
+    // An interrupted dpkg leaves its journal behind, and apt-get refuses to work until it is replayed.
+    if fs::read_dir("/var/lib/dpkg/updates").is_ok_and(|mut journal| journal.next().is_some()) {
+        say("finishing an interrupted installation");
+        // A package that was half unpacked fails here, and is installed again below.
+        let _ = output_of(as_root("dpkg")?.args(["--configure", "--pending"]));
+    }
+    // Fail once, and not at every step, where sudo is refused.
+    output_of(&mut as_root("true")?)?;
+    let install = [&["install", "--no-install-recommends"], packages].concat();
+    if apt_get(&install).is_ok() {
+        return Ok(());
+    }
+    say("updating the package lists");
+    // One unreachable repository fails the update, though the packages may come from another.
+    if let Err(error) = apt_get(&["update"]) {
+        say(format_args!("{error:#}"));
+    }
+    apt_get(&install).map(drop)
+}
+
+fn as_root(program: &str) -> Result<Command> {
+    let mut command = Command::new("env");
+    if !sys::is_root() {
+        command = Command::new(find_program("sudo").context("this needs root, or sudo")?);
+        command.arg("env");
+    }
+    command.args(["DEBIAN_FRONTEND=noninteractive", program]);
+    Ok(command)
+}
