@@ -1,5 +1,22 @@
 //! The vendor-neutral event model and its file.
+//!
+//! A [`Writer`] appends [`Record`]s to a `.wavetap` file and a [`Reader`] streams them back, both in
+//! bounded memory. Neither knows where events came from, and neither sorts them.
+//! `docs/trace-format.md` specifies the bytes.
 
+mod chunk;
+mod columns;
+mod definitions;
+mod demangle;
+mod error;
+mod lines;
 mod model;
+mod reader;
+mod rows;
+mod writer;
 
+pub use definitions::Definitions;
+pub use error::{ReadError, Warning};
 pub use model::*;
+pub use reader::Reader;
+pub use writer::Writer;

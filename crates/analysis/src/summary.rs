@@ -1,0 +1,219 @@
+//! The totals of a whole trace, kept up to date record by record.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+
+use wavetap_trace::{
+    Agent, AgentKind, Definitions, Direction, FunctionId, KernelId, Note, ProcessKey, Record,
+    Timing,
+};
+
+use crate::Totals;
+
+/// Functions with ids below this are counted in an array, which keeps a call to a few nanoseconds.
+const DENSE_FUNCTIONS: u32 = 1 << 14;
+const MAX_NOTES: usize = 1000;
+
+/// What a trace adds up to. Its size follows the number of definitions, not of events.
+#[derive(Clone, Debug, Default)]
+pub struct Summary {
+    definitions: Definitions,
+    end: Option<u64>,
+    dense_calls: Vec<Totals>,
+    sparse_calls: BTreeMap<FunctionId, Totals>,
+    kernels: BTreeMap<(ProcessKey, KernelId), Totals>,
+    copies: BTreeMap<Direction, Totals>,
+    /// By what was lost, and why.
+    losses: BTreeMap<(String, String), u64>,
+    notes: Vec<Note>,
+    omitted_notes: u64,
+    active: BTreeSet<ProcessKey>,
+    /// The process of the last event, which is nearly always that of the next.
+    last_active: Option<ProcessKey>,
+}
+
+/// The events that share a kernel name, a function name or a direction.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Row<K> {
+    pub key: K,
+    pub totals: Totals,
+}
+
+/// The records of one kind that were lost for one reason, in all processes together.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Lost<'a> {
+    pub what: &'a str,
+    pub why: &'a str,
+    pub count: u64,
+}
+
+impl Summary {
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    #[inline]
+    pub fn add(&mut self, record: &Record) {
+        let Record::Call(call) = record else {
+            return self.add_other(record);
+        };
+        self.mark_active(call.process);
+        let (start, end) = (call.start, call.end);
+        self.function_totals(call.function)
+            .add(Timing::Timed { start, end }, 0);
+    }
+
+    pub fn definitions(&self) -> &Definitions {
+        &self.definitions
+    }
+
+    /// How long the recording ran, if it was finished.
+    pub fn duration(&self) -> Option<u64> {
+        self.end?.checked_sub(self.definitions.recording()?.start)
+    }
+
+    /// The processes that have at least one event.
+    pub fn active_processes(&self) -> &BTreeSet<ProcessKey> {
+        &self.active
+    }
+
+    /// By name, over all processes and GPUs, the largest total first.
+    pub fn kernels(&self) -> Vec<Row<String>> {
+        ranked(self.kernels.iter().map(|(&(process, id), totals)| {
+            (
+                self.definitions.kernel_name(process, id).into_owned(),
+                totals,
+            )
+        }))
+    }
+
+    /// By function name, the largest total first. A call's time includes the calls inside it.
+    pub fn calls(&self) -> Vec<Row<String>> {
+        let calls = self.called_functions();
+        ranked(calls.map(|(id, totals)| (self.definitions.function_name(id).into_owned(), totals)))
+    }
+
+    /// By direction, the largest total first.
+    pub fn copies(&self) -> Vec<Row<Direction>> {
+        ranked(
+            self.copies
+                .iter()
+                .map(|(&direction, totals)| (direction, totals)),
+        )
+    }
+
+    pub fn all_dispatches(&self) -> Totals {
+        self.kernels.values().sum()
+    }
+
+    pub fn all_calls(&self) -> Totals {
+        self.called_functions().map(|(_, totals)| totals).sum()
+    }
+
+    pub fn all_copies(&self) -> Totals {
+        self.copies.values().sum()
+    }
+
+    pub fn losses(&self) -> impl Iterator<Item = Lost<'_>> {
+        self.losses
+            .iter()
+            .map(|((what, why), &count)| Lost { what, why, count })
+    }
+
+    /// The first 1,000 distinct notes.
+    pub fn notes(&self) -> &[Note] {
+        &self.notes
+    }
+
+    /// How many notes came after those that were kept.
+    pub fn omitted_notes(&self) -> u64 {
+        self.omitted_notes
+    }
+
+    /// Each GPU once, however many processes saw it, in the driver's order.
+    pub fn gpus(&self) -> Vec<&Agent> {
+        let gpus = self
+            .definitions
+            .agents()
+            .filter(|agent| agent.kind == AgentKind::Gpu);
+        let distinct: BTreeMap<_, _> = gpus
+            .map(|gpu| ((gpu.node, &gpu.name, gpu.simulated), gpu))
+            .collect();
+        distinct.into_values().collect()
+    }
+
+    /// Whether any GPU's times are not those of hardware.
+    pub fn simulated(&self) -> bool {
+        self.definitions.agents().any(|agent| agent.simulated)
+    }
+
+    fn add_other(&mut self, record: &Record) {
+        match record {
+            Record::Dispatch(dispatch) => {
+                self.mark_active(dispatch.origin.process);
+                let kernel = (dispatch.origin.process, dispatch.kernel);
+                self.kernels
+                    .entry(kernel)
+                    .or_default()
+                    .add(dispatch.timing, 0);
+            }
+            Record::Copy(copy) => {
+                self.mark_active(copy.origin.process);
+                self.copies
+                    .entry(copy.direction)
+                    .or_default()
+                    .add(copy.timing, copy.bytes);
+            }
+            Record::Loss(loss) if loss.count > 0 => {
+                let subject = (loss.what.clone(), loss.why.clone());
+                let count = self.losses.entry(subject).or_default();
+                *count = count.saturating_add(loss.count);
+            }
+            Record::Note(note) if self.notes.contains(note) => {}
+            Record::Note(note) if self.notes.len() < MAX_NOTES => self.notes.push(note.clone()),
+            Record::Note(_) => self.omitted_notes += 1,
+            Record::End(end) => self.end = Some(end.time),
+            _ => self.definitions.add(record),
+        }
+    }
+
+    #[inline]
+    fn mark_active(&mut self, process: ProcessKey) {
+        if self.last_active != Some(process) {
+            self.last_active = Some(process);
+            self.active.insert(process);
+        }
+    }
+
+    #[inline]
+    fn function_totals(&mut self, id: FunctionId) -> &mut Totals {
+        if id.0 >= DENSE_FUNCTIONS {
+            return self.sparse_calls.entry(id).or_default();
+        }
+        let index = id.0 as usize;
+        if index >= self.dense_calls.len() {
+            self.dense_calls.resize(index + 1, Totals::default());
+        }
+        &mut self.dense_calls[index]
+    }
+
+    fn called_functions(&self) -> impl Iterator<Item = (FunctionId, &Totals)> {
+        let dense = (0..).map(FunctionId).zip(&self.dense_calls);
+        let sparse = self.sparse_calls.iter().map(|(&id, totals)| (id, totals));
+        dense.chain(sparse).filter(|(_, totals)| totals.count() > 0)
+    }
+}
+
+/// Merges equal keys and puts the largest total first. Ties are in the order of their keys.
+fn ranked<'a, K: Ord>(parts: impl Iterator<Item = (K, &'a Totals)>) -> Vec<Row<K>> {
+    let mut merged = BTreeMap::<K, Totals>::new();
+    for (key, totals) in parts {
+        merged.entry(key).or_default().merge(totals);
+    }
+    let mut rows: Vec<_> = merged
+        .into_iter()
+        .map(|(key, totals)| Row { key, totals })
+        .collect();
+    rows.sort_by_key(|row| Reverse(row.totals.total));
+    rows
+}

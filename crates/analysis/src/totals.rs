@@ -1,0 +1,75 @@
+//! Running totals over a group of events.
+
+use wavetap_trace::Timing;
+
+/// Counts and durations, in nanoseconds. Sums saturate, since a trace's values are not trusted.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Totals {
+    /// The events that have times. Only they count toward `total`, `min` and `max`.
+    pub timed: u64,
+    pub untimed: u64,
+    pub unfinished: u64,
+    pub total: u64,
+    pub min: u64,
+    pub max: u64,
+    /// For copies, the bytes of all of them.
+    pub bytes: u64,
+    /// For copies, the bytes of those that have times.
+    pub timed_bytes: u64,
+}
+
+impl Totals {
+    /// All the events, with times or without.
+    pub fn count(&self) -> u64 {
+        self.timed + self.untimed + self.unfinished
+    }
+
+    pub fn mean(&self) -> Option<u64> {
+        self.total.checked_div(self.timed)
+    }
+
+    /// Bytes a second, while the timed copies ran.
+    pub fn bandwidth(&self) -> Option<f64> {
+        (self.total > 0).then(|| self.timed_bytes as f64 * 1e9 / self.total as f64)
+    }
+
+    #[inline]
+    pub(crate) fn add(&mut self, timing: Timing, bytes: u64) {
+        let mut one = Self {
+            bytes,
+            ..Self::default()
+        };
+        match timing {
+            Timing::Timed { start, end } => {
+                let duration = end.saturating_sub(start);
+                (one.total, one.min, one.max) = (duration, duration, duration);
+                (one.timed, one.timed_bytes) = (1, bytes);
+            }
+            Timing::Untimed => one.untimed = 1,
+            Timing::Unfinished => one.unfinished = 1,
+        }
+        self.merge(&one);
+    }
+
+    #[inline]
+    pub(crate) fn merge(&mut self, other: &Self) {
+        if other.timed > 0 && (self.timed == 0 || other.min < self.min) {
+            self.min = other.min;
+        }
+        self.max = self.max.max(other.max);
+        self.timed += other.timed;
+        self.untimed += other.untimed;
+        self.unfinished += other.unfinished;
+        self.total = self.total.saturating_add(other.total);
+        self.bytes = self.bytes.saturating_add(other.bytes);
+        self.timed_bytes = self.timed_bytes.saturating_add(other.timed_bytes);
+    }
+}
+
+impl<'a> std::iter::Sum<&'a Totals> for Totals {
+    fn sum<I: Iterator<Item = &'a Totals>>(parts: I) -> Self {
+        let mut sum = Self::default();
+        parts.for_each(|part| sum.merge(part));
+        sum
+    }
+}

@@ -1,0 +1,100 @@
+//! The payload of an event chunk: a table of integers, stored column by column.
+//!
+//! Each value is stored as its difference from the one above it. Most columns then repeat a few
+//! bytes, which zstd all but removes, and a timestamp takes a byte or two.
+
+/// Collects rows of `N` values. Column `i` gets the tag `i + 1`.
+pub struct Encoder<const N: usize> {
+    columns: [Vec<u8>; N],
+    previous: [u64; N],
+    rows: usize,
+}
+
+impl<const N: usize> Encoder<N> {
+    pub fn new() -> Self {
+        Self {
+            columns: std::array::from_fn(|_| Vec::new()),
+            previous: [0; N],
+            rows: 0,
+        }
+    }
+
+    pub fn rows(&self) -> usize {
+        self.rows
+    }
+
+    #[inline]
+    pub fn push(&mut self, row: [u64; N]) {
+        for ((column, previous), value) in self.columns.iter_mut().zip(&mut self.previous).zip(row)
+        {
+            put_varint(column, zigzag(value.wrapping_sub(*previous)));
+            *previous = value;
+        }
+        self.rows += 1;
+    }
+
+    /// Appends the table to `payload`, and starts an empty one.
+    pub fn drain_into(&mut self, payload: &mut Vec<u8>) {
+        for (tag, column) in (1..).zip(&mut self.columns) {
+            put_varint(payload, tag);
+            put_varint(payload, column.len() as u64);
+            payload.append(column);
+        }
+        self.previous = [0; N];
+        self.rows = 0;
+    }
+}
+
+/// Reads a table, or returns `None` if it is malformed. Columns with tags beyond `N` are skipped,
+/// and a column that is absent reads as zeros.
+pub fn decode<const N: usize>(mut payload: &[u8], rows: usize) -> Option<Vec<[u64; N]>> {
+    let mut table = vec![[0; N]; rows];
+    while !payload.is_empty() {
+        let tag = take_varint(&mut payload)?;
+        let length = usize::try_from(take_varint(&mut payload)?).ok()?;
+        let mut column = payload.split_off(..length)?;
+        if !(1..=N as u64).contains(&tag) {
+            continue;
+        }
+        let mut value = 0u64;
+        for row in &mut table {
+            value = value.wrapping_add(unzigzag(take_varint(&mut column)?));
+            row[tag as usize - 1] = value;
+        }
+        if !column.is_empty() {
+            return None;
+        }
+    }
+    Some(table)
+}
+
+#[inline]
+fn zigzag(difference: u64) -> u64 {
+    (difference << 1) ^ (difference.cast_signed() >> 63).cast_unsigned()
+}
+
+fn unzigzag(coded: u64) -> u64 {
+    (coded >> 1) ^ (coded & 1).wrapping_neg()
+}
+
+#[inline]
+fn put_varint(bytes: &mut Vec<u8>, mut value: u64) {
+    while value >= 0x80 {
+        bytes.push(value as u8 | 0x80);
+        value >>= 7;
+    }
+    bytes.push(value as u8);
+}
+
+#[inline]
+fn take_varint(bytes: &mut &[u8]) -> Option<u64> {
+    let mut value = 0;
+    for shift in (0..64).step_by(7) {
+        let byte = *bytes.split_off_first()?;
+        value |= u64::from(byte & 0x7f) << shift;
+        if byte < 0x80 {
+            return Some(value);
+        }
+    }
+    None
+}

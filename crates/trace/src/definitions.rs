@@ -1,0 +1,97 @@
+//! What events refer to, gathered as a trace streams by.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+use std::sync::OnceLock;
+
+use crate::model::*;
+
+/// The processes, threads, functions, agents and kernels of a trace.
+///
+/// Any look-up can fail, since a damaged trace may have lost the definition and kept the event.
+#[derive(Clone, Debug, Default)]
+pub struct Definitions {
+    recording: Option<Recording>,
+    processes: BTreeMap<ProcessKey, Process>,
+    threads: BTreeMap<(ProcessKey, u32), String>,
+    functions: BTreeMap<FunctionId, Function>,
+    agents: BTreeMap<(ProcessKey, AgentId), Agent>,
+    /// A name is demangled on first use: programs load many more kernels than they run.
+    kernels: BTreeMap<(ProcessKey, KernelId), (Kernel, OnceLock<String>)>,
+}
+
+impl Definitions {
+    /// Keeps the record if it defines something. A later definition replaces an earlier one.
+    pub fn add(&mut self, record: &Record) {
+        match record {
+            Record::Recording(recording) => self.recording = Some(recording.clone()),
+            Record::Process(process) => {
+                self.processes.insert(process.key, process.clone());
+            }
+            Record::Thread(thread) => {
+                self.threads
+                    .insert((thread.process, thread.tid), thread.name.clone());
+            }
+            Record::Function(function) => {
+                self.functions.insert(function.id, function.clone());
+            }
+            Record::Agent(agent) => {
+                self.agents.insert((agent.process, agent.id), agent.clone());
+            }
+            Record::Kernel(kernel) => {
+                let entry = (kernel.clone(), OnceLock::new());
+                self.kernels.insert((kernel.process, kernel.id), entry);
+            }
+            _ => {}
+        }
+    }
+
+    pub fn recording(&self) -> Option<&Recording> {
+        self.recording.as_ref()
+    }
+
+    pub fn process(&self, key: ProcessKey) -> Option<&Process> {
+        self.processes.get(&key)
+    }
+
+    pub fn processes(&self) -> impl Iterator<Item = &Process> {
+        self.processes.values()
+    }
+
+    pub fn thread_name(&self, process: ProcessKey, tid: u32) -> Option<&str> {
+        self.threads.get(&(process, tid)).map(String::as_str)
+    }
+
+    pub fn function(&self, id: FunctionId) -> Option<&Function> {
+        self.functions.get(&id)
+    }
+
+    /// The function's name, or a stand-in that gives its id.
+    pub fn function_name(&self, id: FunctionId) -> Cow<'_, str> {
+        match self.function(id) {
+            Some(function) => function.name.as_str().into(),
+            None => format!("<unknown function {}>", id.0).into(),
+        }
+    }
+
+    pub fn agent(&self, process: ProcessKey, id: AgentId) -> Option<&Agent> {
+        self.agents.get(&(process, id))
+    }
+
+    /// Every agent, by process and then by id. Each process has its own view of the devices.
+    pub fn agents(&self) -> impl Iterator<Item = &Agent> {
+        self.agents.values()
+    }
+
+    pub fn kernel(&self, process: ProcessKey, id: KernelId) -> Option<&Kernel> {
+        self.kernels.get(&(process, id)).map(|(kernel, _)| kernel)
+    }
+
+    /// The kernel's [name](Kernel::name), or a stand-in that gives its id.
+    pub fn kernel_name(&self, process: ProcessKey, id: KernelId) -> Cow<'_, str> {
+        match self.kernels.get(&(process, id)) {
+            Some((kernel, name)) => name.get_or_init(|| kernel.name()).as_str().into(),
+            None => format!("<unknown kernel {}>", id.0).into(),
+        }
+    }
+}

@@ -1,0 +1,223 @@
+//! Streams the records of a trace, and steps over what is damaged or unknown.
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Read};
+use std::path::{Path, PathBuf};
+use std::vec;
+
+use crate::chunk::{self, Header, kind};
+use crate::error::{ReadError, Warning};
+use crate::model::Record;
+use crate::{columns, lines, rows};
+
+/// How much of a foreign file is looked at, to say what it is.
+const SNIFF_BYTES: usize = 256;
+
+/// An iterator over a trace's records, which holds one chunk at a time.
+///
+/// Only a failure to read the file is an error, and ends the iteration. A cut or damaged trace
+/// gives what can be read, and [`Reader::warnings`] then says what could not.
+pub struct Reader<R = File> {
+    input: BufReader<R>,
+    path: PathBuf,
+    /// The bytes taken from `input` so far.
+    offset: u64,
+    pending: Pending,
+    stopped: bool,
+    saw_end: bool,
+    cut_at: Option<u64>,
+    first_damage: Option<u64>,
+    damaged_bytes: u64,
+    unknown_records: u64,
+}
+
+/// What is left of the current chunk.
+enum Pending {
+    Records(vec::IntoIter<Record>),
+    Calls(vec::IntoIter<[u64; rows::CALL_COLUMNS]>),
+    Dispatches(vec::IntoIter<[u64; rows::DISPATCH_COLUMNS]>),
+    Copies(vec::IntoIter<[u64; rows::COPY_COLUMNS]>),
+}
+
+impl Reader {
+    pub fn open(path: impl AsRef<Path>) -> Result<Self, ReadError> {
+        let path = path.as_ref();
+        let file = File::open(path).map_err(|cause| ReadError::from_io(path.into(), cause))?;
+        Self::new(file, path)
+    }
+}
+
+impl<R: Read> Reader<R> {
+    /// Reads a trace from any source. Errors call it `path`.
+    pub fn new(source: R, path: impl Into<PathBuf>) -> Result<Self, ReadError> {
+        let mut reader = Self {
+            input: BufReader::new(source),
+            path: path.into(),
+            offset: 0,
+            pending: Pending::Records(Default::default()),
+            stopped: false,
+            saw_end: false,
+            cut_at: None,
+            first_damage: None,
+            damaged_bytes: 0,
+            unknown_records: 0,
+        };
+        reader.read_file_header()?;
+        Ok(reader)
+    }
+
+    /// What kept records from being read. The list is complete once the iteration has ended.
+    pub fn warnings(&self) -> Vec<Warning> {
+        let damaged = self.first_damage.map(|offset| Warning::Damaged {
+            offset,
+            bytes: self.damaged_bytes,
+        });
+        let ending = match self.cut_at {
+            Some(offset) => Some(Warning::Cut { offset }),
+            None => (self.stopped && !self.saw_end).then_some(Warning::NoEnd),
+        };
+        let records = self.unknown_records;
+        let unknown = (records > 0).then_some(Warning::Unknown { records });
+        [damaged, ending, unknown].into_iter().flatten().collect()
+    }
+
+    fn read_file_header(&mut self) -> Result<(), ReadError> {
+        let path = self.path.clone();
+        let failed = |cause| ReadError::from_io(path.clone(), cause);
+        let mut start = self.take(chunk::FILE_HEADER_BYTES).map_err(failed)?;
+        if start.is_empty() {
+            return Err(ReadError::Empty { path });
+        }
+        let (signature, version) = start.split_at(start.len().min(chunk::SIGNATURE.len()));
+        if !chunk::SIGNATURE.starts_with(signature) {
+            start.extend(self.take(SNIFF_BYTES).map_err(failed)?);
+            return Err(ReadError::from_content(path, &start));
+        }
+        match version.try_into().map(u32::from_le_bytes) {
+            Ok(chunk::FILE_VERSION) => {}
+            Ok(version) => return Err(ReadError::Version { path, version }),
+            Err(_) => (self.cut_at, self.stopped) = (Some(0), true),
+        }
+        Ok(())
+    }
+
+    /// Takes in one chunk, and returns whether there was one.
+    fn read_chunk(&mut self) -> io::Result<bool> {
+        let Some(header) = self.find_header()? else {
+            return Ok(false);
+        };
+        let start = self.offset - Header::BYTES as u64;
+        let stored = self.take(header.stored_bytes.get() as usize)?;
+        if stored.len() < header.stored_bytes.get() as usize {
+            self.cut_at = Some(start);
+            return Ok(false);
+        }
+        if self.decode(&header, &stored).is_none() {
+            self.note_damage(start, self.offset - start);
+        }
+        Ok(true)
+    }
+
+    /// Reads the next intact header. Whatever lies in front of it is damage.
+    fn find_header(&mut self) -> io::Result<Option<Header>> {
+        let start = self.offset;
+        let mut window = self.take(Header::BYTES)?;
+        if window.len() < Header::BYTES {
+            self.cut_at = (!window.is_empty()).then_some(start);
+            return Ok(None);
+        }
+        loop {
+            if let Some(header) = Header::parse(&window) {
+                self.note_damage(start, self.offset - start - Header::BYTES as u64);
+                return Ok(Some(header));
+            }
+            let Some(&byte) = self.input.fill_buf()?.first() else {
+                self.note_damage(start, self.offset - start);
+                return Ok(None);
+            };
+            self.input.consume(1);
+            self.offset += 1;
+            window.remove(0);
+            window.push(byte);
+        }
+    }
+
+    /// Makes the chunk's records pending, or returns `None` if it is damaged.
+    fn decode(&mut self, header: &Header, stored: &[u8]) -> Option<()> {
+        if crc32fast::hash(stored) != header.payload_checksum.get() {
+            return None;
+        }
+        let count = header.records.get() as usize;
+        let plain = || zstd::bulk::decompress(stored, header.plain_bytes.get() as usize).ok();
+        self.pending = match (header.kind.get(), header.version.get()) {
+            (kind::LINES, chunk::CHUNK_VERSION) => {
+                let records = lines::decode(&plain()?, count)?;
+                self.unknown_records += (count - records.len()) as u64;
+                self.saw_end |= records
+                    .iter()
+                    .any(|record| matches!(record, Record::End(_)));
+                Pending::Records(records.into_iter())
+            }
+            (kind::CALLS, chunk::CHUNK_VERSION) => {
+                Pending::Calls(columns::decode(&plain()?, count)?.into_iter())
+            }
+            (kind::DISPATCHES, chunk::CHUNK_VERSION) => {
+                Pending::Dispatches(columns::decode(&plain()?, count)?.into_iter())
+            }
+            (kind::COPIES, chunk::CHUNK_VERSION) => {
+                Pending::Copies(columns::decode(&plain()?, count)?.into_iter())
+            }
+            _ => {
+                self.unknown_records += count as u64;
+                return Some(());
+            }
+        };
+        Some(())
+    }
+
+    fn note_damage(&mut self, offset: u64, bytes: u64) {
+        if bytes > 0 {
+            self.first_damage.get_or_insert(offset);
+            self.damaged_bytes += bytes;
+        }
+    }
+
+    /// Reads `count` bytes, or all that are left.
+    fn take(&mut self, count: usize) -> io::Result<Vec<u8>> {
+        let mut bytes = Vec::new();
+        let read = (&mut self.input)
+            .take(count as u64)
+            .read_to_end(&mut bytes)?;
+        self.offset += read as u64;
+        Ok(bytes)
+    }
+}
+
+impl<R: Read> Iterator for Reader<R> {
+    type Item = Result<Record, ReadError>;
+
+    #[inline]
+    fn next(&mut self) -> Option<Self::Item> {
+        while !self.stopped {
+            let record = match &mut self.pending {
+                Pending::Records(records) => records.next(),
+                Pending::Calls(table) => table.next().map(rows::to_call).map(Record::Call),
+                Pending::Dispatches(table) => {
+                    table.next().map(rows::to_dispatch).map(Record::Dispatch)
+                }
+                Pending::Copies(table) => table.next().map(rows::to_copy).map(Record::Copy),
+            };
+            if let Some(record) = record {
+                return Some(Ok(record));
+            }
+            match self.read_chunk() {
+                Ok(more) => self.stopped = !more,
+                Err(cause) => {
+                    self.stopped = true;
+                    return Some(Err(ReadError::from_io(self.path.clone(), cause)));
+                }
+            }
+        }
+        None
+    }
+}
