@@ -1,1 +1,38 @@
-fn main() {}
+//! `cargo xtask`: the project's set-up, checks, code generation and benchmarks.
+
+mod codegen;
+
+use std::panic;
+use std::process::ExitCode;
+
+use clap::Parser;
+
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask", about)]
+enum Task {
+    /// Regenerate a committed table, or check them all
+    Codegen(codegen::Options),
+}
+
+fn main() -> ExitCode {
+    // devkit is made for tests, so it reports a failed set-up step by panicking.
+    let report_bug = panic::take_hook();
+    panic::set_hook(Box::new(move |info| {
+        let from_devkit = info
+            .location()
+            .is_some_and(|at| at.file().contains("crates/devkit/"));
+        match info.payload_as_str() {
+            Some(message) if from_devkit => eprintln!("error: {message}"),
+            _ => report_bug(info),
+        }
+    }));
+    let outcome = panic::catch_unwind(|| match Task::parse() {
+        Task::Codegen(options) => codegen::run(options),
+    });
+    match outcome {
+        Ok(Ok(())) => return ExitCode::SUCCESS,
+        Ok(Err(error)) => eprintln!("error: {error:#}"),
+        Err(_already_reported) => {}
+    }
+    ExitCode::FAILURE
+}
