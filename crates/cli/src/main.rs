@@ -1,5 +1,9 @@
 //! The `wavetap` command: arguments to options, and results to the terminal.
 
+mod export;
+mod report;
+mod summary;
+
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
@@ -13,7 +17,12 @@ struct Cli {
 }
 
 #[derive(Subcommand)]
-enum Command {}
+enum Command {
+    /// Show where the time went in a trace
+    Report(report::Args),
+    /// Write a trace as rocprofv3's CSV files or as a Perfetto timeline
+    Export(export::Args),
+}
 
 fn main() -> ExitCode {
     match run() {
@@ -27,7 +36,10 @@ fn main() -> ExitCode {
 
 fn run() -> anyhow::Result<ExitCode> {
     match Cli::try_parse() {
-        Ok(cli) => match cli.command {},
+        Ok(cli) => match cli.command {
+            Command::Report(args) => report::run(args),
+            Command::Export(args) => export::run(args),
+        },
         Err(error) => error.exit(),
     }
 }

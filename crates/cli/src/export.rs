@@ -1,0 +1,191 @@
+//! `wavetap export`: a trace in other tools' formats.
+
+use std::collections::BTreeSet;
+use std::ffi::OsString;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::str::FromStr;
+
+use anyhow::anyhow;
+use clap::builder::{OsStringValueParser, TypedValueParser};
+use wavetap_formats::{Source, csv, pftrace};
+
+use crate::summary::{self, text::printable};
+
+#[derive(clap::Args)]
+#[command(override_usage = "wavetap export <TRACE>... -f <FORMAT>... [-d <DIR>] [-o <PREFIX>]")]
+pub struct Args {
+    /// The .wavetap files
+    #[arg(value_name = "TRACE")]
+    traces: Vec<PathBuf>,
+
+    /// The formats to write: csv, pftrace
+    #[arg(
+        short = 'f',
+        long = "output-format",
+        value_name = "FORMAT",
+        required = true,
+        num_args = 1..,
+        value_parser = OsStringValueParser::new().try_map(Word::parse),
+    )]
+    words: Vec<Word>,
+
+    /// The folder to write in, which is created if it is missing
+    #[arg(short = 'd', long, value_name = "DIR", default_value = ".")]
+    output_directory: PathBuf,
+
+    /// What the files' names begin with [default: the trace's name without its extension]
+    #[arg(short = 'o', long, value_name = "PREFIX", value_parser = parse_prefix)]
+    output_file: Option<String>,
+}
+
+/// A format that a trace can be written in. Its name is parsed in any letter case.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Format {
+    Csv,
+    Pftrace,
+}
+
+impl FromStr for Format {
+    type Err = String;
+
+    fn from_str(name: &str) -> Result<Self, String> {
+        let problem = match name.to_ascii_lowercase().as_str() {
+            "csv" => return Ok(Self::Csv),
+            "pftrace" => return Ok(Self::Pftrace),
+            "json" | "rocpd" | "otf2" => {
+                "this version of wavetap cannot write that rocprofv3 format"
+            }
+            _ => "there is no such format",
+        };
+        Err(format!(
+            "{problem}\nhelp: use `-f csv`, `-f pftrace` or `-f csv pftrace`"
+        ))
+    }
+}
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let (mut traces, mut formats) = (args.traces, Vec::new());
+    for word in args.words {
+        match word {
+            Word::Format(format) => formats.push(format),
+            Word::Trace(trace) => traces.push(trace),
+        }
+    }
+    if traces.is_empty() || formats.is_empty() {
+        let missing = if formats.is_empty() {
+            "a format"
+        } else {
+            "a trace"
+        };
+        say(&format!(
+            "wavetap: export needs {missing}\nhelp: for example, `wavetap export app.wavetap -f csv`\n"
+        ));
+        return Ok(ExitCode::from(2));
+    }
+
+    let mut taken = BTreeSet::new();
+    for trace in &traces {
+        let source = Source::open(trace)?;
+        let stem = trace.file_stem().unwrap_or_default().to_string_lossy();
+        let wanted = match &args.output_file {
+            Some(prefix) if traces.len() == 1 => prefix.clone(),
+            Some(prefix) => format!("{prefix}_{stem}"),
+            None => stem.into_owned(),
+        };
+        let prefix = claim_prefix(&source, &wanted, &mut taken);
+        write_source(&source, &formats, &args.output_directory, &prefix)?;
+        say(&summary::caveats(source.summary()));
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Exports one trace, and names each file on stderr. Losses are left to the caller's summary.
+#[expect(dead_code, reason = "for `record` and `attach`")]
+pub fn write(trace: &Path, formats: &[Format], dir: &Path, prefix: &str) -> anyhow::Result<()> {
+    if formats.is_empty() {
+        return Ok(());
+    }
+    write_source(&Source::open(trace)?, formats, dir, prefix)
+}
+
+/// `-f` takes a list, so in `-f csv app.wavetap` the trace arrives among its values.
+#[derive(Clone)]
+enum Word {
+    Format(Format),
+    Trace(PathBuf),
+}
+
+impl Word {
+    fn parse(word: OsString) -> Result<Self, String> {
+        let text = word.to_string_lossy();
+        match text.parse() {
+            Ok(format) => Ok(Self::Format(format)),
+            Err(_) if text.contains(['.', '/']) || Path::new(&word).is_file() => {
+                Ok(Self::Trace(word.into()))
+            }
+            Err(problem) => Err(problem),
+        }
+    }
+}
+
+fn parse_prefix(prefix: &str) -> Result<String, &'static str> {
+    if prefix.is_empty() || prefix.ends_with('/') {
+        return Err("a prefix is the start of a file's name\nhelp: name a folder with -d");
+    }
+    Ok(prefix.into())
+}
+
+/// Returns `wanted`, with a number added if any of its files could have the name of an earlier one.
+fn claim_prefix(source: &Source, wanted: &str, taken: &mut BTreeSet<String>) -> String {
+    let mut prefix = wanted.to_owned();
+    for number in 2.. {
+        let mut needed: BTreeSet<_> = csv::prefixes(source, &prefix).into_values().collect();
+        needed.insert(prefix.clone());
+        if needed.is_disjoint(taken) {
+            taken.append(&mut needed);
+            break;
+        }
+        prefix = format!("{wanted}-{number}");
+    }
+    prefix
+}
+
+fn write_source(
+    source: &Source,
+    formats: &[Format],
+    dir: &Path,
+    prefix: &str,
+) -> anyhow::Result<()> {
+    // As in rocprofv3, a prefix may lead through folders.
+    let (dir, prefix) = match prefix.rfind('/') {
+        Some(slash) => (dir.join(&prefix[..=slash]), &prefix[slash + 1..]),
+        None => (dir.to_owned(), prefix),
+    };
+    std::fs::create_dir_all(&dir).map_err(|cause| {
+        anyhow!("cannot create the folder {dir:?}: {cause}\nhelp: name another with -d")
+    })?;
+    for format in BTreeSet::from_iter(formats) {
+        let files = match format {
+            Format::Csv => csv::write(source, &dir, prefix)?,
+            Format::Pftrace => vec![pftrace::write(source, &dir, prefix)?],
+        };
+        if files.is_empty() {
+            say("Wrote no CSV file: the trace has no events.\n");
+        }
+        for file in &files {
+            let file = file.strip_prefix(".").unwrap_or(file);
+            say(&format!("Wrote {}\n", printable(&file.to_string_lossy())));
+        }
+    }
+    for warning in source.warnings() {
+        say(&format!("Warning: {warning}\n"));
+    }
+    Ok(())
+}
+
+/// A closed stderr is no reason to stop writing files.
+fn say(text: &str) {
+    let _ = io::stderr().write_all(text.as_bytes());
+}
