@@ -1,1 +1,24 @@
-//! Record layouts, the control block and the shared-memory ring.
+//! What passes between the agent inside a traced process and the recorder outside it.
+//!
+//! The two share one memory file, a [`Channel`]: a [`Control`] block, then rings of
+//! [messages](message). Ring 0 carries definitions and completions; every other ring belongs to
+//! one thread at a time. Both sides ship in one binary, so the layout may change freely.
+//!
+//! This crate knows no GPU runtime. It trusts nothing that it reads from the shared memory.
+
+mod channel;
+mod control;
+pub mod message;
+mod ring;
+mod wait;
+
+pub use channel::{Channel, DEFINITIONS_RING, RING_WORDS, RINGS};
+pub use control::{AgentState, Clock, Control, Lost, Settings, Sources};
+pub use ring::{Consumer, Corrupt, Producer, Push, Ring};
+pub use wait::{Bell, Held, Lifeline};
+
+/// In a launched program's environment: the abstract socket at which the recorder hands out channels.
+pub const SOCKET_VARIABLE: &str = "WAVETAP_RECORDER";
+
+/// The function that an injected agent runs, given the descriptor of its channel.
+pub const ATTACH_ENTRY: &std::ffi::CStr = c"wavetap_agent_attach";

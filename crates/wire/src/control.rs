@@ -1,0 +1,164 @@
+//! The block at the start of a channel, through which each side tells the other what it is doing.
+
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicU32, AtomicU64};
+
+use crate::{Bell, Lifeline};
+
+/// Any bytes are a valid `Control`, and all zeros are a fresh one.
+#[repr(C)]
+pub struct Control {
+    sources: AtomicU32,
+    wait_when_full: AtomicU32,
+    use_tsc: AtomicU32,
+    detach: AtomicU32,
+    state: AtomicU32,
+    rings_used: AtomicU32,
+    /// Rung by the agent when a ring is filling or its state has changed.
+    pub recorder_bell: Bell,
+    /// Rung by the recorder when it has asked for something.
+    pub agent_bell: Bell,
+    pub recorder: Lifeline,
+    /// Held by the agent's own thread, once there is one. `exec` breaks it.
+    pub agent: Lifeline,
+    lost: [AtomicU64; Lost::ALL.len()],
+}
+
+impl Control {
+    pub fn set_settings(&self, settings: Settings) {
+        self.sources.store(settings.sources.0, Relaxed);
+        self.wait_when_full
+            .store(settings.wait_when_full.into(), Relaxed);
+        self.use_tsc
+            .store((settings.clock == Clock::Tsc).into(), Relaxed);
+    }
+
+    pub fn settings(&self) -> Settings {
+        Settings {
+            sources: Sources(self.sources.load(Relaxed)),
+            wait_when_full: self.wait_when_full.load(Relaxed) != 0,
+            clock: if self.use_tsc.load(Relaxed) != 0 {
+                Clock::Tsc
+            } else {
+                Clock::Boot
+            },
+        }
+    }
+
+    pub fn request_detach(&self) {
+        self.detach.store(1, Release);
+        self.agent_bell.ring();
+    }
+
+    /// Whether the recorder has asked for an end, or is gone.
+    pub fn should_detach(&self) -> bool {
+        self.detach.load(Acquire) != 0 || self.recorder.is_broken()
+    }
+
+    pub fn set_state(&self, state: AgentState) {
+        self.state.store(state as u32, Release);
+        self.recorder_bell.ring();
+    }
+
+    pub fn state(&self) -> AgentState {
+        use AgentState::{Busy, Detached, Recording, Starting};
+        let state = self.state.load(Acquire);
+        [Recording, Detached, Busy]
+            .into_iter()
+            .find(|&s| s as u32 == state)
+            .unwrap_or(Starting)
+    }
+
+    /// Announces a ring, before anything is written to it.
+    pub fn use_ring(&self, index: usize) {
+        self.rings_used.fetch_max(index as u32 + 1, Release);
+    }
+
+    /// Rings from this index on are empty. At least 1, and at most [`RINGS`](crate::RINGS).
+    pub fn rings_used(&self) -> usize {
+        (self.rings_used.load(Acquire) as usize).clamp(1, crate::RINGS)
+    }
+
+    pub fn lose(&self, what: Lost, count: u64) {
+        self.lost[what as usize].fetch_add(count, Relaxed);
+    }
+
+    pub fn lost(&self, what: Lost) -> u64 {
+        self.lost[what as usize].load(Relaxed)
+    }
+}
+
+/// What the recorder asks of the agent.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Settings {
+    pub sources: Sources,
+    /// A thread whose ring is full waits for the recorder. Otherwise it drops the record.
+    pub wait_when_full: bool,
+    pub clock: Clock,
+}
+
+/// A set of things to record.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Sources(pub u32);
+
+impl Sources {
+    pub const NONE: Self = Self(0);
+    pub const HIP_RUNTIME: Self = Self(1);
+    pub const HIP_COMPILER: Self = Self(1 << 1);
+    pub const HSA_CORE: Self = Self(1 << 2);
+    pub const HSA_AMD: Self = Self(1 << 3);
+    pub const KERNELS: Self = Self(1 << 4);
+    pub const COPIES: Self = Self(1 << 5);
+    pub const GPU_WORK: Self = Self::KERNELS.with(Self::COPIES);
+
+    pub const fn with(self, other: Self) -> Self {
+        Self(self.0 | other.0)
+    }
+
+    #[inline]
+    pub const fn has_any(self, other: Self) -> bool {
+        self.0 & other.0 != 0
+    }
+}
+
+/// Where the stamps in messages come from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Clock {
+    /// The processor's time stamp counter.
+    Tsc,
+    /// Nanoseconds of `CLOCK_BOOTTIME`.
+    Boot,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum AgentState {
+    Starting,
+    Recording,
+    /// It will write nothing more.
+    Detached,
+    /// Another recorder has this process, so it wrote nothing.
+    Busy,
+}
+
+/// The ways in which a record can be lost, each with its own counter.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Lost {
+    /// The thread's ring was full, or there was no ring left for it.
+    Calls,
+    Dispatches,
+    Copies,
+    /// Queue packets that reached the GPU without the agent's reading them.
+    UnseenPackets,
+    /// Queue packets in a format that the agent does not know.
+    UnknownPackets,
+}
+
+impl Lost {
+    pub const ALL: [Self; 5] = [
+        Self::Calls,
+        Self::Dispatches,
+        Self::Copies,
+        Self::UnseenPackets,
+        Self::UnknownPackets,
+    ];
+}

@@ -1,0 +1,248 @@
+//! The messages in a ring. Each is a [`Header`], a fixed body, and for some a text.
+//!
+//! A *stamp* is a reading of the channel's [`Clock`](crate::Clock). A *handle* is the runtime's own
+//! name for an object; the recorder turns handles into small numbers.
+
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
+
+use crate::Corrupt;
+
+/// A longer text is cut to this many bytes, so that any message fits in a ring.
+pub const TEXT_LIMIT: usize = 256 << 10;
+
+/// The first word of a message: kind (8 bits), length in words (16), function (16), thread id (24).
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Header(pub u64);
+
+impl Header {
+    /// The function of a message that comes from no call.
+    pub const NO_FUNCTION: u16 = u16::MAX;
+
+    #[inline(always)]
+    pub const fn new(kind: u8, words: usize, function: u16, tid: u32) -> Self {
+        Self(kind as u64 | (words as u64) << 8 | (function as u64) << 24 | (tid as u64) << 40)
+    }
+
+    pub const fn kind(self) -> u8 {
+        self.0 as u8
+    }
+
+    pub const fn function(self) -> u16 {
+        (self.0 >> 24) as u16
+    }
+
+    pub const fn tid(self) -> u32 {
+        (self.0 >> 40) as u32
+    }
+
+    const fn words(self) -> usize {
+        (self.0 >> 8) as u16 as usize
+    }
+}
+
+/// The fixed part of one kind of message.
+pub trait Body: Sized + FromBytes + IntoBytes + Immutable + KnownLayout {
+    const KIND: u8;
+    /// With the header.
+    const WORDS: usize = 1 + size_of::<Self>() / 8;
+
+    /// A message with no text. `N` is [`Body::WORDS`].
+    #[inline(always)]
+    fn encode<const N: usize>(&self, function: u16, tid: u32) -> [u64; N] {
+        const { assert!(N == Self::WORDS) };
+        let mut words = [0; N];
+        words[0] = Header::new(Self::KIND, N, function, tid).0;
+        words[1..].as_mut_bytes().copy_from_slice(self.as_bytes());
+        words
+    }
+
+    /// A message with a text, which may be empty.
+    fn encode_with(&self, text: &[u8]) -> Vec<u64> {
+        let text = &text[..text.len().min(TEXT_LIMIT)];
+        let mut words = vec![0; Self::WORDS + text.len().div_ceil(8)];
+        words[0] = Header::new(Self::KIND, words.len(), Header::NO_FUNCTION, 0).0;
+        words[1..Self::WORDS]
+            .as_mut_bytes()
+            .copy_from_slice(self.as_bytes());
+        words[Self::WORDS..].as_mut_bytes()[..text.len()].copy_from_slice(text);
+        words
+    }
+}
+
+macro_rules! bodies {
+    ($($(#[$doc:meta])* $kind:literal $name:ident { $($(#[$field_doc:meta])* $field:ident: $type:ty,)* })*) => {$(
+        $(#[$doc])*
+        #[repr(C, align(8))]
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, FromBytes, IntoBytes, Immutable, KnownLayout)]
+        pub struct $name { $($(#[$field_doc])* pub $field: $type,)* }
+
+        impl Body for $name {
+            const KIND: u8 = $kind;
+        }
+    )*};
+}
+
+bodies! {
+    /// A finished call that ran inside no other.
+    1 Call { correlation: u64, start: u64, end: u64, }
+
+    /// A finished call that ran inside another.
+    2 InnerCall { call: Call, ancestor: u64, }
+
+    /// A kernel was handed to a queue. A [`Completion`] follows, unless it never finishes.
+    3 Dispatch {
+        work: Work,
+        kernel_object: u64,
+        queue: u64,
+        grid: [u32; 3],
+        workgroup: [u32; 3],
+        lds: u32,
+        scratch: u32,
+    }
+
+    /// A copy was started. An agent handle of 0 means host memory.
+    4 MemoryCopy { work: Work, source: u64, destination: u64, bytes: u64, }
+
+    /// The end of a [`Dispatch`] or [`MemoryCopy`]. Times are on the runtime's clock, or 0 if unknown.
+    5 Completion { id: u64, agent: u64, start: u64, end: u64, }
+
+    /// The runtime refused the work that was announced under this id.
+    6 Refusal { id: u64, }
+
+    /// The text is the thread's name.
+    7 Thread { tid: u64, }
+
+    /// The text is the function's name. `source` is its one bit of [`Sources`](crate::Sources).
+    8 Function { id: u32, source: u32, }
+
+    /// The text is five fields separated by NUL: name, vendor, product, model, and `key value` lines.
+    9 Agent { handle: u64, is_gpu: u32, node: u32, }
+
+    /// The text is the symbol. From `stamp` on, `kernel_object` means this kernel.
+    10 Kernel {
+        stamp: u64,
+        kernel_object: u64,
+        agent: u64,
+        vector_registers: u32,
+        accumulation_registers: u32,
+        scalar_registers: u32,
+        lds: u32,
+        scratch: u32,
+        argument_bytes: u32,
+    }
+
+    /// From `stamp` on, the handle may name another stream.
+    11 StreamEnd { stamp: u64, stream: u64, }
+
+    /// The runtime is up. Its clock read `runtime_time` at about `stamp`.
+    12 RuntimeClock { stamp: u64, runtime_time: u64, }
+
+    /// The text is something that the user should be told.
+    13 Note { stamp: u64, }
+}
+
+/// What dispatches and copies have in common. The header names the thread and the call.
+#[repr(C, align(8))]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, FromBytes, IntoBytes, Immutable, KnownLayout,
+)]
+pub struct Work {
+    /// Dispatches count from 1, and copies from [`Work::FIRST_COPY`].
+    pub id: u64,
+    pub correlation: u64,
+    pub stream: u64,
+    pub stamp: u64,
+}
+
+impl Work {
+    pub const FIRST_COPY: u64 = 1 << 63;
+    /// The stream handle that means a different stream on each thread.
+    pub const THREAD_STREAM: u64 = 2;
+}
+
+/// One message, not yet checked against its kind.
+#[derive(Clone, Copy)]
+pub struct Message<'a> {
+    pub header: Header,
+    rest: &'a [u64],
+}
+
+impl<'a> Message<'a> {
+    /// Splits the first message off `words`, or gives `None` at their end.
+    #[inline]
+    pub fn next(words: &mut &'a [u64]) -> Result<Option<Self>, Corrupt> {
+        let Some(&first) = words.first() else {
+            return Ok(None);
+        };
+        let header = Header(first);
+        let rest = words.get(1..header.words()).ok_or(Corrupt)?;
+        *words = &words[header.words()..];
+        Ok(Some(Self { header, rest }))
+    }
+
+    #[inline]
+    pub fn body<T: Body>(&self) -> Result<T, Corrupt> {
+        T::read_from_prefix(self.rest.as_bytes())
+            .map(|(body, _)| body)
+            .map_err(|_| Corrupt)
+    }
+
+    /// The body and the text after it, less any NUL bytes at its end.
+    pub fn body_and_text<T: Body>(&self) -> Result<(T, &'a [u8]), Corrupt> {
+        let (body, text) = T::read_from_prefix(self.rest.as_bytes()).map_err(|_| Corrupt)?;
+        let length = text
+            .iter()
+            .rposition(|&byte| byte != 0)
+            .map_or(0, |last| last + 1);
+        Ok((body, &text[..length]))
+    }
+}
+
+const _: () = assert!(Call::WORDS == 4, "a call is 32 bytes");
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn messages_read_back() {
+        let call = Call {
+            correlation: 7,
+            start: 8,
+            end: u64::MAX,
+        };
+        let mut words = call.encode::<4>(513, 4_194_304).to_vec();
+        words.extend(Thread { tid: 9 }.encode_with(b"nine bytes"));
+        let mut rest = &words[..];
+
+        let first = Message::next(&mut rest).unwrap().unwrap();
+        let header = first.header;
+        assert_eq!(
+            (header.kind(), header.function(), header.tid()),
+            (Call::KIND, 513, 4_194_304)
+        );
+        assert_eq!(first.body(), Ok(call));
+        assert_eq!(first.body::<Dispatch>(), Err(Corrupt));
+        let second = Message::next(&mut rest).unwrap().unwrap();
+        assert_eq!(
+            second.body_and_text(),
+            Ok((Thread { tid: 9 }, &b"nine bytes"[..]))
+        );
+        assert!(Message::next(&mut rest).unwrap().is_none());
+    }
+
+    #[test]
+    fn a_length_of_zero_or_past_the_end_is_corrupt() {
+        for length in [0, 3] {
+            let words = [Header::new(Call::KIND, length, 0, 0).0, 0];
+            assert!(Message::next(&mut &words[..]).is_err());
+        }
+    }
+
+    #[test]
+    fn a_huge_text_is_cut() {
+        let words = Note::default().encode_with(&vec![b'x'; 4 * TEXT_LIMIT]);
+        let message = Message::next(&mut &words[..]).unwrap().unwrap();
+        assert_eq!(message.body_and_text::<Note>().unwrap().1.len(), TEXT_LIMIT);
+    }
+}

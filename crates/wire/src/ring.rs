@@ -1,0 +1,233 @@
+//! A ring of 64-bit words with one producer and one consumer, and no lock.
+//!
+//! Positions count words and never wrap. The producer fills words, then releases `head`; the
+//! consumer copies them out, then releases `tail`. A message is published whole or not at all.
+
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+/// A view of one ring's memory.
+#[derive(Clone, Copy)]
+pub struct Ring<'a> {
+    head: &'a AtomicU64,
+    tail: &'a AtomicU64,
+    words: &'a [AtomicU64],
+}
+
+impl<'a> Ring<'a> {
+    /// # Panics
+    /// If the number of words is not a power of two.
+    pub fn new(head: &'a AtomicU64, tail: &'a AtomicU64, words: &'a [AtomicU64]) -> Self {
+        assert!(words.len().is_power_of_two());
+        Self { head, tail, words }
+    }
+
+    /// Everything before this position has been published.
+    pub fn head(&self) -> u64 {
+        self.head.load(Acquire)
+    }
+
+    fn capacity(&self) -> u64 {
+        self.words.len() as u64
+    }
+}
+
+/// What came of a push.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[must_use]
+pub enum Push {
+    Done,
+    /// Done, but the ring is filling: wake the consumer. Said at most once a quarter ring.
+    Filling,
+    Full,
+}
+
+/// The writing end. A ring can pass from one producer to the next, but has one at a time.
+#[derive(Clone, Copy)]
+pub struct Producer {
+    head: u64,
+    /// Up to here, pushes need not look at the consumer's cache line.
+    limit: u64,
+}
+
+impl Producer {
+    pub fn resume(ring: Ring<'_>) -> Self {
+        let head = ring.head();
+        Self { head, limit: head }
+    }
+
+    #[inline(always)]
+    pub fn push(&mut self, ring: Ring<'_>, message: &[u64]) -> Push {
+        let end = self.head.wrapping_add(message.len() as u64);
+        let outcome = if end <= self.limit {
+            Push::Done
+        } else {
+            self.look_for_room(ring, end)
+        };
+        if outcome != Push::Full {
+            let mask = ring.words.len() - 1;
+            for (i, &word) in message.iter().enumerate() {
+                ring.words[(self.head as usize).wrapping_add(i) & mask].store(word, Relaxed);
+            }
+            self.head = end;
+            ring.head.store(end, Release);
+        }
+        outcome
+    }
+
+    #[cold]
+    fn look_for_room(&mut self, ring: Ring<'_>, end: u64) -> Push {
+        let used = end.wrapping_sub(ring.tail.load(Acquire));
+        let Some(free) = ring.capacity().checked_sub(used) else {
+            return Push::Full;
+        };
+        let quarter = ring.capacity() / 4;
+        self.limit = end.wrapping_add(free.min(quarter));
+        if used >= quarter {
+            Push::Filling
+        } else {
+            Push::Done
+        }
+    }
+}
+
+/// The producer's position is impossible, so something wrote over it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("the process wrote over the memory that it shares with wavetap")]
+pub struct Corrupt;
+
+/// The reading end. It keeps its own position, so the producer's side cannot move it.
+#[derive(Clone, Copy, Default)]
+pub struct Consumer {
+    tail: u64,
+}
+
+impl Consumer {
+    /// Replaces `out` with the words up to `head`, an earlier result of [`Ring::head`], and frees them.
+    pub fn take(&mut self, ring: Ring<'_>, head: u64, out: &mut Vec<u64>) -> Result<(), Corrupt> {
+        out.clear();
+        let count = head.wrapping_sub(self.tail);
+        if count > ring.capacity() {
+            return Err(Corrupt);
+        }
+        if count > 0 {
+            let (wrapped, first) = ring.words.split_at((self.tail % ring.capacity()) as usize);
+            let first = &first[..first.len().min(count as usize)];
+            for part in [first, &wrapped[..count as usize - first.len()]] {
+                out.extend(part.iter().map(|word| word.load(Relaxed)));
+            }
+            self.tail = head;
+            ring.tail.store(head, Release);
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::VecDeque;
+    use std::time::{Duration, Instant};
+
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    struct Memory(AtomicU64, AtomicU64, Vec<AtomicU64>);
+
+    impl Memory {
+        fn new(words: usize) -> Self {
+            Self(0.into(), 0.into(), (0..words).map(|_| 0.into()).collect())
+        }
+
+        fn ring(&self) -> Ring<'_> {
+            Ring::new(&self.0, &self.1, &self.2)
+        }
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+        /// A step of 0 drains, 1 hands the ring to a new producer, and any other pushes that many words.
+        #[test]
+        fn behaves_like_a_bounded_queue(steps in prop::collection::vec(0..12_u64, 0..200)) {
+            let memory = Memory::new(32);
+            let ring = memory.ring();
+            let (mut producer, mut consumer) = (Producer::resume(ring), Consumer::default());
+            let (mut model, mut out) = (VecDeque::new(), Vec::new());
+            for (number, step) in (0_u64..).zip(steps) {
+                match step {
+                    0 => {
+                        consumer.take(ring, ring.head(), &mut out).unwrap();
+                        prop_assert_eq!(&out, &model.drain(..).collect::<Vec<_>>());
+                    }
+                    1 => producer = Producer::resume(ring),
+                    _ => {
+                        let message: Vec<u64> = (0..step).map(|i| number * 100 + i).collect();
+                        let fits = model.len() + message.len() <= 32;
+                        prop_assert_eq!(producer.push(ring, &message) != Push::Full, fits);
+                        if fits {
+                            model.extend(message);
+                        }
+                    }
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn asks_for_the_consumer_before_it_is_full() {
+        let memory = Memory::new(64);
+        let mut producer = Producer::resume(memory.ring());
+        let outcomes: Vec<_> = (0..17)
+            .map(|_| producer.push(memory.ring(), &[0; 4]))
+            .collect();
+        let at = |wanted| {
+            (0..17)
+                .filter(|&i| outcomes[i] == wanted)
+                .collect::<Vec<_>>()
+        };
+        assert_eq!(at(Push::Filling), [5, 10, 15]);
+        assert_eq!(at(Push::Full), [16]);
+    }
+
+    #[test]
+    fn an_impossible_head_is_refused() {
+        let memory = Memory::new(8);
+        for head in [9, u64::MAX] {
+            assert_eq!(
+                Consumer::default().take(memory.ring(), head, &mut vec![]),
+                Err(Corrupt)
+            );
+        }
+    }
+
+    #[test]
+    fn two_threads_lose_and_tear_nothing() {
+        const MESSAGES: u64 = 200_000;
+        let memory = Memory::new(4096);
+        let ring = memory.ring();
+        let deadline = Instant::now() + Duration::from_secs(60);
+        std::thread::scope(|scope| {
+            scope.spawn(|| {
+                let mut producer = Producer::resume(ring);
+                for n in 0..MESSAGES {
+                    while producer.push(ring, &[n, !n, n * 3]) == Push::Full {
+                        assert!(Instant::now() < deadline);
+                        std::thread::yield_now();
+                    }
+                }
+            });
+            let (mut consumer, mut out, mut n) = (Consumer::default(), Vec::new(), 0);
+            while n < MESSAGES {
+                assert!(Instant::now() < deadline);
+                consumer.take(ring, ring.head(), &mut out).unwrap();
+                for message in out.chunks(3) {
+                    assert_eq!(message, [n, !n, n * 3]);
+                    n += 1;
+                }
+                std::thread::yield_now();
+            }
+        });
+    }
+}
