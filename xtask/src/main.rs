@@ -1,6 +1,11 @@
 //! `cargo xtask`: the project's set-up, checks, code generation and benchmarks.
 
+mod bench;
+mod cargo;
+mod checks;
 mod codegen;
+mod demo;
+mod gpu;
 
 use std::panic;
 use std::process::ExitCode;
@@ -10,6 +15,14 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask", about)]
 enum Task {
+    /// Profile an example HIP program, on the virtual GPU if there is no real one
+    Demo,
+    /// Run every check: formatting, lints, generated files and tests
+    Test,
+    /// Run the long tests, and the end-to-end tests on the distribution's ROCm
+    Soak,
+    /// Measure what tracing costs
+    Bench(bench::Options),
     /// Regenerate a committed table, or check them all
     Codegen(codegen::Options),
 }
@@ -27,6 +40,10 @@ fn main() -> ExitCode {
         }
     }));
     let outcome = panic::catch_unwind(|| match Task::parse() {
+        Task::Demo => demo::run(),
+        Task::Test => checks::test(),
+        Task::Soak => checks::soak(),
+        Task::Bench(options) => bench::run(options),
         Task::Codegen(options) => codegen::run(options),
     });
     match outcome {

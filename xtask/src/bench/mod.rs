@@ -1,0 +1,123 @@
+//! `cargo xtask bench`. A benchmark is a module and a variant of [`Benchmark`].
+
+mod call_overhead;
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::{fmt, fs};
+
+use anyhow::Result;
+use clap::{Args, ValueEnum, value_parser};
+
+use crate::cargo::build_wavetap;
+use crate::gpu::Gpu;
+
+#[derive(Args)]
+pub struct Options {
+    /// Which to run [default: all]
+    benchmarks: Vec<Benchmark>,
+    /// How many times to measure each case
+    #[arg(long, default_value_t = 9, value_parser = value_parser!(u32).range(1..))]
+    rounds: u32,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Benchmark {
+    /// The time that tracing adds to a hipGetDevice call, against uftrace
+    CallOverhead,
+}
+
+pub fn run(options: Options) -> Result<()> {
+    let bench = Bench {
+        gpu: Gpu::choose(),
+        wavetap: build_wavetap("release")?,
+        rounds: options.rounds,
+    };
+    let gpu = if bench.gpu.is_virtual {
+        "virtual"
+    } else {
+        "real"
+    };
+    println!("{}, {gpu} {}", processor(), bench.gpu.arch);
+    let all = options.benchmarks.is_empty();
+    for benchmark in if all {
+        Benchmark::value_variants()
+    } else {
+        &options.benchmarks
+    } {
+        match benchmark {
+            Benchmark::CallOverhead => call_overhead::run(&bench)?,
+        }
+    }
+    Ok(())
+}
+
+fn processor() -> String {
+    let info = fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
+    let model = info
+        .lines()
+        .find_map(|line| line.strip_prefix("model name")?.split_once(": "));
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    format!(
+        "{}, {cores} cores",
+        model.map_or("unknown CPU", |(_, name)| name)
+    )
+}
+
+/// What all benchmarks share.
+struct Bench {
+    gpu: Gpu,
+    wavetap: PathBuf,
+    rounds: u32,
+}
+
+impl Bench {
+    /// Starts `program` on the GPU with no profiler. The command's pid is the program's.
+    fn on_gpu(&self, program: &Path) -> Command {
+        if !self.gpu.is_virtual {
+            return Command::new(program);
+        }
+        let mut sim = Command::new(&self.wavetap);
+        sim.args(["sim", "--gpu", &self.gpu.arch, "--"])
+            .arg(program);
+        sim
+    }
+}
+
+/// The median and the extremes of some measurements.
+#[derive(Debug, PartialEq)]
+struct Spread {
+    median: f64,
+    min: f64,
+    max: f64,
+}
+
+impl Spread {
+    /// There must be at least one sample.
+    fn of(samples: impl Iterator<Item = f64>) -> Self {
+        let mut sorted: Vec<_> = samples.collect();
+        sorted.sort_by(f64::total_cmp);
+        let count = sorted.len();
+        let median = f64::midpoint(sorted[(count - 1) / 2], sorted[count / 2]);
+        Self {
+            median,
+            min: sorted[0],
+            max: sorted[count - 1],
+        }
+    }
+}
+
+impl fmt::Display for Spread {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (Self { median, min, max }, digits) = (self, f.precision().unwrap_or(1));
+        let text = format!("{median:.digits$} ({min:.digits$} to {max:.digits$})");
+        write!(f, "{text:>0$}", f.width().unwrap_or(0))
+    }
+}
+
+#[test]
+fn summarizes_samples() {
+    let text = |samples: &[f64]| Spread::of(samples.iter().copied()).to_string();
+    assert_eq!(text(&[9.0, 1.0, 2.0]), "2.0 (1.0 to 9.0)");
+    assert_eq!(text(&[9.0, 1.0, 2.0, 3.0]), "2.5 (1.0 to 9.0)");
+}

@@ -1,0 +1,116 @@
+//! `cargo xtask test` and `cargo xtask soak`.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use wavetap_devkit::{
+    Route, Toolchain, find_program, python_env, say, system_program, target_dir, workspace_root,
+};
+
+use crate::cargo::{cargo, command, step};
+use crate::codegen;
+
+const PYTHON_LINTERS: &[&str] = &["mypy==2.5.0", "ruff==0.17.8"];
+
+pub fn test() -> Result<()> {
+    let toolchain = set_up();
+    for (subcommand, component) in [("fmt", "rustfmt"), ("clippy", "clippy")] {
+        if !cargo(subcommand)
+            .arg("--version")
+            .output()?
+            .status
+            .success()
+        {
+            step(command("rustup").args(["component", "add", component]))?;
+        }
+    }
+    step(&mut cargo("fmt --all --check"))?;
+    step(&mut cargo(
+        "clippy --workspace --all-targets --locked -- -D warnings",
+    ))?;
+    lint_python()?;
+    codegen::check()?;
+    cargo_test(toolchain, &[])?;
+    say("all checks passed");
+    Ok(())
+}
+
+pub fn soak() -> Result<()> {
+    let toolchain = set_up();
+    if find_program("apt-get").is_some() {
+        let distribution = Toolchain::by_route(Route::Distribution)?;
+        say(format_args!("end-to-end tests on {distribution}"));
+        cargo_test(&distribution, &["--test", "e2e"])?;
+    } else {
+        say("skipping the tests on the distribution's ROCm: installing it needs apt-get");
+    }
+    cargo_test(toolchain, &["--", "--ignored", "soak_"])?;
+    say("all long checks passed");
+    Ok(())
+}
+
+/// Tests install what they need when they first need it. Doing it here puts a password prompt or
+/// a failed download before the long builds.
+fn set_up() -> &'static Toolchain {
+    let toolchain = Toolchain::get();
+    say(format_args!("using {toolchain}"));
+    system_program("node", "nodejs");
+    toolchain
+}
+
+fn cargo_test(toolchain: &Toolchain, arguments: &[&str]) -> Result<()> {
+    let mut test = cargo("test --workspace --locked --no-fail-fast");
+    step(
+        test.args(arguments)
+            .env(Route::VARIABLE, toolchain.route().name()),
+    )
+}
+
+fn lint_python() -> Result<()> {
+    let mut files = Vec::new();
+    find_python(workspace_root(), &mut files)?;
+    if files.is_empty() {
+        return Ok(());
+    }
+    files.sort();
+    let linters = python_env(PYTHON_LINTERS);
+    let ruff = || command(linters.tool("ruff"));
+    step(ruff().args(["check", "--no-cache"]).args(&files))?;
+    step(
+        ruff()
+            .args(["format", "--check", "--no-cache"])
+            .args(&files),
+    )?;
+    files.retain(|file| !file.iter().any(|part| part == "tests"));
+    if files.is_empty() {
+        return Ok(());
+    }
+    let mut mypy = command(linters.tool("mypy"));
+    step(
+        mypy.env("MYPY_CACHE_DIR", target_dir().join("mypy"))
+            .arg("--strict")
+            .args(&files),
+    )
+}
+
+/// Passes over hidden folders, build output and virtual environments.
+fn find_python(dir: &Path, files: &mut Vec<PathBuf>) -> Result<()> {
+    for entry in fs::read_dir(dir)? {
+        let entry = entry?;
+        let path = entry.path();
+        if entry.file_type()?.is_dir() {
+            let foreign = entry.file_name().to_string_lossy().starts_with('.')
+                || path == target_dir()
+                || ["CACHEDIR.TAG", "pyvenv.cfg"]
+                    .iter()
+                    .any(|mark| path.join(mark).exists());
+            if !foreign {
+                find_python(&path, files)?;
+            }
+        } else if path.extension().is_some_and(|extension| extension == "py") {
+            files.push(path.strip_prefix(workspace_root())?.into());
+        }
+    }
+    Ok(())
+}
