@@ -1,8 +1,9 @@
 //! Installs the distribution's packages.
 
-use std::fs;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+use std::{fs, thread};
 
 use anyhow::{Context, Result, bail, ensure};
 
@@ -83,10 +84,6 @@ fn missing<'a>(packages: &[&'a str]) -> Vec<&'a str> {
 }
 
 fn apt_install(packages: &[&str]) -> Result<()> {
-    let apt_get = |arguments: &[&str]| {
-        let options = ["-qq", "--yes", "-o", "DPkg::Lock::Timeout=600"];
-        output_of(as_root("apt-get")?.args(options).args(arguments))
-    };
     // An interrupted dpkg leaves its journal behind, and apt-get refuses to work until it is replayed.
     if fs::read_dir("/var/lib/dpkg/updates").is_ok_and(|mut journal| journal.next().is_some()) {
         say("finishing an interrupted installation");
@@ -107,12 +104,29 @@ fn apt_install(packages: &[&str]) -> Result<()> {
     apt_get(&install).map(drop)
 }
 
+/// Waits for its turn if another apt-get is at work, as one often is just after boot. apt's own
+/// option for this covers only one of its locks.
+fn apt_get(arguments: &[&str]) -> Result<String> {
+    let attempt = || output_of(as_root("apt-get")?.args(["-qq", "--yes"]).args(arguments));
+    let busy = |error: &anyhow::Error| error.to_string().contains("Could not get lock");
+    let mut result = attempt();
+    if result.as_ref().is_err_and(busy) {
+        say("waiting for another apt-get to finish");
+    }
+    let deadline = Instant::now() + Duration::from_secs(600);
+    while result.as_ref().is_err_and(busy) && Instant::now() < deadline {
+        thread::sleep(Duration::from_secs(2));
+        result = attempt();
+    }
+    result
+}
+
 fn as_root(program: &str) -> Result<Command> {
     let mut command = Command::new("env");
     if !sys::is_root() {
         command = Command::new(find_program("sudo").context("this needs root, or sudo")?);
         command.arg("env");
     }
-    command.args(["DEBIAN_FRONTEND=noninteractive", program]);
+    command.args(["DEBIAN_FRONTEND=noninteractive", "LC_ALL=C", program]);
     Ok(command)
 }

@@ -133,7 +133,7 @@ fn inspect(root: &Path, route: Route) -> Result<Toolchain> {
         compiler_dir: holding(compilers, "clang++").unwrap_or_else(|| LLVM_DIR.into()),
         hip_root: root.clone(),
         hsa_root: root,
-        library_dir,
+        library_dir: library_dir.canonicalize()?,
         device_libraries,
     })
 }
