@@ -2,6 +2,7 @@
 
 mod export;
 mod report;
+mod sim;
 mod summary;
 
 use std::process::ExitCode;
@@ -22,6 +23,8 @@ enum Command {
     Report(report::Args),
     /// Write a trace as rocprofv3's CSV files or as a Perfetto timeline
     Export(export::Args),
+    /// Run a program on the virtual GPU, with no profiler
+    Sim(sim::Args),
 }
 
 fn main() -> ExitCode {
@@ -39,6 +42,7 @@ fn run() -> anyhow::Result<ExitCode> {
         Ok(cli) => match cli.command {
             Command::Report(args) => report::run(args),
             Command::Export(args) => export::run(args),
+            Command::Sim(args) => sim::run(args),
         },
         Err(error) => error.exit(),
     }

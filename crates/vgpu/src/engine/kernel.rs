@@ -1,0 +1,181 @@
+//! One dispatch, from asking for scratch memory to giving it back.
+//!
+//! The simulator keeps private memory itself. The runtime is asked for scratch all the same, since
+//! it and its tools act on those requests.
+
+use std::io::Write;
+use std::sync::atomic::Ordering;
+
+use wavetap_sim::{Device, Dispatch, Launch, Progress, Region};
+
+use super::aql::PROPERTIES;
+use super::fault::Fault;
+use super::kernels::Kernels;
+use super::signal::Signal;
+use super::{Context, Turn};
+use crate::memory::Stray;
+use crate::{clock, os};
+
+/// The wave instructions in a turn. Other queues, and the host's allocations, wait this long.
+const TIME_SLICE: u64 = 20_000;
+
+// Offsets in an `amd_queue_t`.
+const SCRATCH_PER_LANE: u64 = 176;
+const INACTIVE_SIGNAL: u64 = 192;
+
+/// The property by which the runtime lends scratch memory for one dispatch only.
+const USE_SCRATCH_ONCE: u32 = 1 << 4;
+
+// Requests to the runtime, made through the inactive signal.
+const NEED_SCRATCH: u64 = 1;
+const RECLAIM_SCRATCH: u64 = 512;
+
+pub struct Kernel {
+    launch: Launch,
+    state: State,
+}
+
+pub enum Stage {
+    Unfinished(Turn),
+    /// It ran from the first tick to the second.
+    Finished {
+        ticks: [u64; 2],
+    },
+}
+
+enum State {
+    New,
+    AwaitingScratch,
+    Running {
+        dispatch: Box<Dispatch>,
+        start_tick: u64,
+    },
+    ReturningScratch {
+        ticks: [u64; 2],
+    },
+}
+
+impl Kernel {
+    pub fn new(launch: Launch) -> Kernel {
+        Kernel {
+            launch,
+            state: State::New,
+        }
+    }
+
+    pub fn advance(
+        &mut self,
+        context: &Context<'_>,
+        kernels: &mut Kernels,
+    ) -> Result<Stage, Fault> {
+        self.state = match &mut self.state {
+            State::New => self.start(context, kernels)?,
+            State::AwaitingScratch => match self.inactive_signal(context)?.value(context)? {
+                0 => State::New,
+                _ => return Ok(Stage::Unfinished(Turn::Idle)),
+            },
+            State::Running {
+                dispatch,
+                start_tick,
+            } => {
+                let (progress, start_tick) = (dispatch.run(context, TIME_SLICE), *start_tick);
+                match progress.map_err(|fault| self.blame(fault, context, kernels))? {
+                    Progress::Running => return Ok(Stage::Unfinished(Turn::Worked)),
+                    Progress::Waiting => return Ok(Stage::Unfinished(Turn::Idle)),
+                    Progress::Done => {}
+                }
+                let ticks = [start_tick, clock::ticks()];
+                self.log(context, kernels);
+                if !self.holds_lent_scratch(context)? {
+                    return Ok(Stage::Finished { ticks });
+                }
+                self.inactive_signal(context)?
+                    .change(context, |_| RECLAIM_SCRATCH)?;
+                State::ReturningScratch { ticks }
+            }
+            &mut State::ReturningScratch { ticks } => {
+                return Ok(match self.holds_lent_scratch(context)? {
+                    true => Stage::Unfinished(Turn::Idle),
+                    false => Stage::Finished { ticks },
+                });
+            }
+        };
+        Ok(Stage::Unfinished(Turn::Worked))
+    }
+
+    fn start(&self, context: &Context<'_>, kernels: &mut Kernels) -> Result<State, Fault> {
+        let scratch: u32 = context
+            .memory
+            .read(self.launch.queue_address + SCRATCH_PER_LANE)?;
+        if self.launch.private_segment_size > scratch {
+            // The runtime finds the size that is wanted in the packet at the read index.
+            self.inactive_signal(context)?
+                .change(context, |_| NEED_SCRATCH)?;
+            return Ok(State::AwaitingScratch);
+        }
+        let start_tick = clock::ticks();
+        match Dispatch::new(&self.launch, kernels.code(&context.memory), context) {
+            Ok(dispatch) => Ok(State::Running {
+                dispatch: Box::new(dispatch),
+                start_tick,
+            }),
+            Err(fault) => Err(self.blame(fault, context, kernels)),
+        }
+    }
+
+    fn inactive_signal(&self, context: &Context<'_>) -> Result<Signal, Stray> {
+        context
+            .memory
+            .read(self.launch.queue_address + INACTIVE_SIGNAL)
+    }
+
+    fn holds_lent_scratch(&self, context: &Context<'_>) -> Result<bool, Stray> {
+        let properties = context
+            .memory
+            .word(self.launch.queue_address + PROPERTIES)?;
+        Ok(properties.load(Ordering::Acquire) & USE_SCRATCH_ONCE != 0)
+    }
+
+    fn blame(
+        &self,
+        fault: wavetap_sim::Fault,
+        context: &Context<'_>,
+        kernels: &mut Kernels,
+    ) -> Fault {
+        let symbol = kernels.symbol(&context.memory, self.launch.kernel_object);
+        let demangled = cpp_demangle::Symbol::new(symbol)
+            .ok()
+            .and_then(|symbol| symbol.demangle().ok());
+        Fault::Kernel {
+            name: demangled.unwrap_or_else(|| symbol.into()),
+            fault,
+        }
+    }
+
+    /// One write for a line keeps the lines of several processes whole.
+    fn log(&self, context: &Context<'_>, kernels: &mut Kernels) {
+        let Some(mut log) = context.driver.engines.log.as_ref() else {
+            return;
+        };
+        let symbol = kernels.symbol(&context.memory, self.launch.kernel_object);
+        let [x, y, z] = self.launch.grid;
+        let line = format!("{} {symbol} {x} {y} {z}\n", std::process::id());
+        if let Err(error) = log.write_all(line.as_bytes()) {
+            os::say(format_args!("cannot log a dispatch of {symbol}: {error}"));
+        }
+    }
+}
+
+impl Device for Context<'_> {
+    fn region(&self, address: u64) -> Option<Region> {
+        self.memory.region(address)
+    }
+
+    fn clock(&self) -> u64 {
+        clock::ticks()
+    }
+
+    fn interrupt(&self, m0: u32) {
+        self.driver.events.interrupt_by_low_byte(m0 as u8);
+    }
+}

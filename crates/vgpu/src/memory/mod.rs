@@ -1,0 +1,224 @@
+//! The GPUs' address space.
+//!
+//! The runtime picks every address, and the driver records what stands behind it. A GPU touches
+//! memory only through a [`View`], and each change waits for the open views to close. So once a
+//! free has returned, a kernel that still runs gets a GPU fault, and the host does not crash.
+
+mod mapping;
+mod shared;
+mod view;
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::ops::Range;
+use std::sync::atomic::AtomicU64;
+use std::sync::{Mutex, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
+
+use mapping::Mapping;
+pub use shared::Attributes;
+use shared::SharedPages;
+pub use view::{Stray, View};
+
+use crate::config::{Gpu, Gpus, MAX_GPUS};
+use crate::driver::lock;
+use crate::os::{self, Errno};
+use crate::topology::VRAM_BYTES;
+
+const PAGE: u64 = 4096;
+pub const DOORBELLS_PER_GPU: usize = 1024;
+const DOORBELL_BYTES: u64 = 8 * DOORBELLS_PER_GPU as u64;
+
+pub struct Memory {
+    /// Holds each GPU's doorbells, then every allocation ever made. Freed parts are holes.
+    file: File,
+    doorbells: Mapping,
+    space: RwLock<Space>,
+    /// Held while waiting to change `space`, so that a busy GPU cannot keep a writer out.
+    turnstile: Mutex<()>,
+}
+
+/// Where an allocation's bytes come from.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Source {
+    Vram(Gpu),
+    /// Host memory that the driver provides.
+    System,
+    /// The program's own memory at this address.
+    User(u64),
+    Doorbells(Gpu),
+}
+
+#[derive(Default)]
+struct Space {
+    /// By GPU address, which is also the handle.
+    allocations: BTreeMap<u64, Allocation>,
+    shared: SharedPages,
+    file_len: u64,
+    vram_used: [u64; MAX_GPUS as usize],
+    /// How many allocations have been freed.
+    frees: u64,
+}
+
+struct Allocation {
+    len: u64,
+    host: u64,
+    writable: bool,
+    source: Source,
+    mapped: Gpus,
+    _backing: Option<Mapping>,
+}
+
+impl Memory {
+    pub fn new() -> Result<Memory, Errno> {
+        let file = os::memory_file(c"wavetap-gpu")?;
+        let file_len = u64::from(MAX_GPUS) * DOORBELL_BYTES;
+        Ok(Memory {
+            doorbells: Mapping::append(&file, 0, file_len)?,
+            file,
+            space: RwLock::new(Space {
+                file_len,
+                ..Space::default()
+            }),
+            turnstile: Mutex::new(()),
+        })
+    }
+
+    pub fn file(&self) -> &File {
+        &self.file
+    }
+
+    /// A queue's doorbell, and its offset in the file.
+    pub fn doorbell(&self, gpu: Gpu, slot: usize) -> (&AtomicU64, u64) {
+        let index = gpu.index() * DOORBELLS_PER_GPU + slot;
+        (&self.doorbells.words()[index], 8 * index as u64)
+    }
+
+    pub fn view(&self, gpu: Gpu) -> View<'_> {
+        View::new(self.read(), gpu)
+    }
+
+    /// Returns once every view that was open has closed.
+    pub fn wait_for_views(&self) {
+        drop(self.write());
+    }
+
+    /// Returns the offset in the file at which the program can map the allocation.
+    pub fn allocate(
+        &self,
+        address: u64,
+        len: u64,
+        source: Source,
+        writable: bool,
+    ) -> Result<u64, Errno> {
+        let pages = pages(address, len).ok_or(Errno::INVALID)?;
+        let len = pages.end - pages.start;
+        let mut space = self.write();
+        let last = space.allocations.range(..pages.end).next_back();
+        if last.is_some_and(|(start, other)| start + other.len > address) {
+            return Err(Errno(libc::EADDRINUSE));
+        }
+        let (host, offset, backing) = match source {
+            Source::User(host) if os::is_mapped(host, len) => (host, host, None),
+            Source::User(_) => return Err(Errno(libc::EFAULT)),
+            Source::Doorbells(_) if len != DOORBELL_BYTES => return Err(Errno::INVALID),
+            Source::Doorbells(gpu) => {
+                let (_, offset) = self.doorbell(gpu, 0);
+                (self.doorbells.address() + offset, offset, None)
+            }
+            Source::Vram(gpu) if len > VRAM_BYTES - space.vram_used[gpu.index()] => {
+                return Err(Errno::NO_MEMORY);
+            }
+            Source::Vram(_) | Source::System => {
+                let offset = space.file_len;
+                let backing = Mapping::append(&self.file, offset, len)?;
+                space.file_len += len;
+                (backing.address(), offset, Some(backing))
+            }
+        };
+        if let Source::Vram(gpu) = source {
+            space.vram_used[gpu.index()] += len;
+        }
+        space.shared.remove(pages);
+        let allocation = Allocation {
+            len,
+            host,
+            writable,
+            source,
+            mapped: Gpus::default(),
+            _backing: backing,
+        };
+        space.allocations.insert(address, allocation);
+        Ok(offset)
+    }
+
+    pub fn free(&self, address: u64) -> Result<(), Errno> {
+        let mut space = self.write();
+        let allocation = space.allocations.remove(&address).ok_or(Errno::INVALID)?;
+        if let Source::Vram(gpu) = allocation.source {
+            space.vram_used[gpu.index()] -= allocation.len;
+        }
+        space.frees += 1;
+        Ok(())
+    }
+
+    /// Lets GPUs reach an allocation, or stops them.
+    pub fn set_mapped(&self, address: u64, gpus: &[Gpu], mapped: bool) -> Result<(), Errno> {
+        let mut space = self.write();
+        let allocation = space.allocations.get_mut(&address).ok_or(Errno::INVALID)?;
+        gpus.iter()
+            .for_each(|&gpu| allocation.mapped.set(gpu, mapped));
+        Ok(())
+    }
+
+    pub fn free_vram(&self, gpu: Gpu) -> u64 {
+        VRAM_BYTES - self.read().vram_used[gpu.index()]
+    }
+
+    /// Changes how the GPUs share some of the program's own pages.
+    pub fn share_host_pages(
+        &self,
+        address: u64,
+        len: u64,
+        change: impl Fn(&mut Attributes),
+    ) -> Result<(), Errno> {
+        let pages = host_pages(address, len)?;
+        self.write().shared.update(pages, change);
+        Ok(())
+    }
+
+    /// The attributes that the pages have in common.
+    pub fn host_page_attributes(&self, address: u64, len: u64) -> Result<Attributes, Errno> {
+        Ok(self.read().shared.common(host_pages(address, len)?))
+    }
+
+    /// The program is about to unmap these pages.
+    pub fn forget_host_pages(&self, address: u64, len: u64) {
+        let shared = pages(address, len).filter(|pages| self.read().shared.overlaps(pages));
+        if let Some(pages) = shared {
+            self.write().shared.remove(pages);
+        }
+    }
+
+    fn read(&self) -> RwLockReadGuard<'_, Space> {
+        let _turn = lock(&self.turnstile);
+        self.space.read().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn write(&self) -> RwLockWriteGuard<'_, Space> {
+        let _turn = lock(&self.turnstile);
+        self.space.write().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// The pages that hold `len` bytes, from the start of a page.
+fn pages(address: u64, len: u64) -> Option<Range<u64>> {
+    let end = address.checked_add(len)?.checked_next_multiple_of(PAGE)?;
+    (len > 0 && address.is_multiple_of(PAGE)).then_some(address..end)
+}
+
+fn host_pages(address: u64, len: u64) -> Result<Range<u64>, Errno> {
+    let pages = pages(address, len).ok_or(Errno::INVALID)?;
+    os::is_mapped(address, len)
+        .then_some(pages)
+        .ok_or(Errno(libc::EFAULT))
+}
