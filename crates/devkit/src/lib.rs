@@ -11,6 +11,7 @@ mod compile;
 mod gpu;
 mod install;
 mod paths;
+pub mod perfetto;
 mod python;
 mod sys;
 mod toolchain;

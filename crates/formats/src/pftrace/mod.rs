@@ -68,7 +68,12 @@ struct Launch {
 fn write_file(source: &Source, folder: &Path, path: &Path) -> Result<(), Failure> {
     let summary = source.summary();
     let definitions = summary.definitions();
-    let mut timeline = Timeline::new(File::create(path)?, source)?;
+    let mut timeline = Timeline {
+        packets: Packets::new(File::create(path)?)?,
+        definitions,
+        simulated: summary.simulated(),
+        processes: BTreeMap::new(),
+    };
 
     let mut callers = Sorter::new(folder, |call: &Caller| (call.process, call.correlation));
     let mut unlinked = Sorter::new(folder, Work::by_call);
@@ -142,40 +147,11 @@ fn write_file(source: &Source, folder: &Path, path: &Path) -> Result<(), Failure
 struct Timeline<'a> {
     packets: Packets,
     definitions: &'a Definitions,
+    simulated: bool,
     processes: BTreeMap<ProcessKey, Track>,
 }
 
-impl<'a> Timeline<'a> {
-    fn new(file: File, source: &'a Source) -> io::Result<Self> {
-        let summary = source.summary();
-        let definitions = summary.definitions();
-        let mut timeline = Self {
-            packets: Packets::new(file)?,
-            definitions,
-            processes: BTreeMap::new(),
-        };
-        for &key in summary.active_processes() {
-            let command = definitions
-                .process(key)
-                .map_or(&[][..], |process| &process.command);
-            let label = summary
-                .simulated()
-                .then(|| "GPU times are simulated".to_owned());
-            let process = Some(ProcessDescriptor {
-                pid: timeline.pid(key),
-                cmdline: command.to_vec(),
-                process_name: command.first().cloned().unwrap_or_default(),
-                process_labels: label.into_iter().collect(),
-            });
-            let track = timeline.packets.track(TrackDescriptor {
-                process,
-                ..Default::default()
-            })?;
-            timeline.processes.insert(key, track);
-        }
-        Ok(timeline)
-    }
-
+impl Timeline<'_> {
     fn pid(&self, key: ProcessKey) -> u32 {
         self.definitions
             .process(key)
@@ -183,12 +159,38 @@ impl<'a> Timeline<'a> {
     }
 
     /// Declares a track inside a process.
-    fn track(&mut self, process: ProcessKey, descriptor: TrackDescriptor) -> io::Result<Track> {
-        let parent_uuid = self.processes.get(&process).map_or(0, |track| track.0);
+    ///
+    /// The process is declared only with its first track, because Perfetto gives a thread to the
+    /// last process that it saw with that pid, and a pid survives `exec`.
+    fn track(&mut self, key: ProcessKey, descriptor: TrackDescriptor) -> io::Result<Track> {
+        let Track(parent_uuid) = match self.processes.get(&key) {
+            Some(&track) => track,
+            None => self.declare_process(key)?,
+        };
         self.packets.track(TrackDescriptor {
             parent_uuid,
             ..descriptor
         })
+    }
+
+    fn declare_process(&mut self, key: ProcessKey) -> io::Result<Track> {
+        let command = self
+            .definitions
+            .process(key)
+            .map_or(&[][..], |process| &process.command);
+        let label = self.simulated.then(|| "GPU times are simulated".to_owned());
+        let process = Some(ProcessDescriptor {
+            pid: self.pid(key),
+            cmdline: command.to_vec(),
+            process_name: command.first().cloned().unwrap_or_default(),
+            process_labels: label.into_iter().collect(),
+        });
+        let track = self.packets.track(TrackDescriptor {
+            process,
+            ..Default::default()
+        })?;
+        self.processes.insert(key, track);
+        Ok(track)
     }
 
     /// Annotates the next slice with its measured times.
