@@ -23,7 +23,7 @@ pub struct Driver {
 impl Driver {
     /// Starts no thread: a GPU's engine starts with its first queue.
     pub fn new(config: &'static Config) -> Result<Driver, Errno> {
-        let memory = Memory::new()?;
+        let memory = Memory::new(config)?;
         Ok(Driver {
             config,
             file_identity: os::file_identity(memory.file().as_raw_fd()),

@@ -244,7 +244,8 @@ fn rest(idle: Duration) {
     const SPIN: Duration = Duration::from_micros(50);
     const LONGEST: Duration = Duration::from_millis(8);
     if idle < SPIN {
-        thread::yield_now();
+        // Not a yield: on a busy host that would give away a whole scheduler slice.
+        std::hint::spin_loop();
     } else {
         thread::park_timeout((idle / 8).clamp(SPIN / 2, LONGEST));
     }

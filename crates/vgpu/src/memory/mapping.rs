@@ -14,7 +14,7 @@ pub struct Mapping {
 }
 
 impl Mapping {
-    /// Grows the file, which must end at `offset`, and maps the new part.
+    /// Grows the file, which must end by `offset`, and maps its new end.
     pub fn append(file: &File, offset: u64, len: u64) -> io::Result<Mapping> {
         file.set_len(offset + len)?;
         let (len, access) = (len as usize, libc::PROT_READ | libc::PROT_WRITE);

@@ -19,7 +19,7 @@ pub use shared::Attributes;
 use shared::SharedPages;
 pub use view::{Stray, View};
 
-use crate::config::{Gpu, Gpus, MAX_GPUS};
+use crate::config::{Config, Gpu, Gpus, MAX_GPUS};
 use crate::driver::lock;
 use crate::os::{self, Errno};
 use crate::topology::VRAM_BYTES;
@@ -31,7 +31,8 @@ const DOORBELL_BYTES: u64 = 8 * DOORBELLS_PER_GPU as u64;
 pub struct Memory {
     /// Holds each GPU's doorbells, then every allocation ever made. Freed parts are holes.
     file: File,
-    doorbells: Mapping,
+    /// By GPU.
+    doorbells: Vec<Mapping>,
     space: RwLock<Space>,
     /// Held while waiting to change `space`, so that a busy GPU cannot keep a writer out.
     turnstile: Mutex<()>,
@@ -69,11 +70,15 @@ struct Allocation {
 }
 
 impl Memory {
-    pub fn new() -> Result<Memory, Errno> {
+    pub fn new(config: &Config) -> Result<Memory, Errno> {
         let file = os::memory_file(c"wavetap-gpu")?;
-        let file_len = u64::from(MAX_GPUS) * DOORBELL_BYTES;
+        let doorbells = config
+            .gpus()
+            .map(|gpu| Mapping::append(&file, doorbell_offset(gpu), DOORBELL_BYTES));
+        let doorbells = doorbells.collect::<Result<_, _>>()?;
+        let file_len = file.metadata()?.len();
         Ok(Memory {
-            doorbells: Mapping::append(&file, 0, file_len)?,
+            doorbells,
             file,
             space: RwLock::new(Space {
                 file_len,
@@ -89,8 +94,8 @@ impl Memory {
 
     /// A queue's doorbell, and its offset in the file.
     pub fn doorbell(&self, gpu: Gpu, slot: usize) -> (&AtomicU64, u64) {
-        let index = gpu.index() * DOORBELLS_PER_GPU + slot;
-        (&self.doorbells.words()[index], 8 * index as u64)
+        let doorbell = &self.doorbells[gpu.index()].words()[slot];
+        (doorbell, doorbell_offset(gpu) + 8 * slot as u64)
     }
 
     pub fn view(&self, gpu: Gpu) -> View<'_> {
@@ -121,10 +126,11 @@ impl Memory {
             Source::User(host) if os::is_mapped(host, len) => (host, host, None),
             Source::User(_) => return Err(Errno(libc::EFAULT)),
             Source::Doorbells(_) if len != DOORBELL_BYTES => return Err(Errno::INVALID),
-            Source::Doorbells(gpu) => {
-                let (_, offset) = self.doorbell(gpu, 0);
-                (self.doorbells.address() + offset, offset, None)
-            }
+            Source::Doorbells(gpu) => (
+                self.doorbells[gpu.index()].address(),
+                doorbell_offset(gpu),
+                None,
+            ),
             Source::Vram(gpu) if len > VRAM_BYTES - space.vram_used[gpu.index()] => {
                 return Err(Errno::NO_MEMORY);
             }
@@ -208,6 +214,11 @@ impl Memory {
         let _turn = lock(&self.turnstile);
         self.space.write().unwrap_or_else(PoisonError::into_inner)
     }
+}
+
+/// ROCm 5.2 takes the low 32 bits of a doorbell's offset for its place among the GPU's doorbells.
+fn doorbell_offset(gpu: Gpu) -> u64 {
+    (gpu.index() as u64) << 32
 }
 
 /// The pages that hold `len` bytes, from the start of a page.
