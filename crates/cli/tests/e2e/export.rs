@@ -1,0 +1,308 @@
+//! `wavetap report` and `wavetap export`, on traces whose contents are known.
+
+use std::fs::{self, File};
+use std::process::Command;
+
+use tempfile::TempDir;
+use wavetap_devkit::{Finished, perfetto, run, workspace_root};
+use wavetap_trace::*;
+
+const WAVETAP: &str = env!("CARGO_BIN_EXE_wavetap");
+const CSV_FILES: [&str; 5] = [
+    "agent_info",
+    "hip_api_trace",
+    "hsa_api_trace",
+    "kernel_trace",
+    "memory_copy_trace",
+];
+const CAVEATS: &str = "\
+Lost records: 1,200 calls (the ring was full)
+Untimed: 1 kernel dispatch, counted without a duration (the GPU gave no usable times)
+Unfinished: 1 kernel dispatch, counted without a duration (the recording ended first)
+GPU times are simulated: they come from the virtual GPU, not from hardware.
+";
+
+/// A folder to work in. It starts with `app.wavetap`, which has a record of every kind.
+struct Folder(TempDir);
+
+impl Folder {
+    fn new() -> Self {
+        let folder = Self(tempfile::tempdir().unwrap());
+        let fixture = workspace_root().join("crates/trace/tests/fixtures/version1.wavetap");
+        fs::copy(fixture, folder.path("app.wavetap")).unwrap();
+        folder
+    }
+
+    fn path(&self, name: &str) -> std::path::PathBuf {
+        self.0.path().join(name)
+    }
+
+    /// Runs a shell command in which `wavetap` is the binary under test.
+    fn run(&self, line: &str) -> Finished {
+        let script = format!("wavetap() {{ \"$0\" \"$@\"; }}; {line}");
+        run(Command::new("sh")
+            .args(["-c", &script, WAVETAP])
+            .current_dir(self.0.path()))
+    }
+
+    fn files_in(&self, folder: &str) -> Vec<String> {
+        let entries = fs::read_dir(self.path(folder)).unwrap();
+        let mut names: Vec<_> = entries
+            .map(|entry| entry.unwrap().file_name().into_string().unwrap())
+            .collect();
+        names.sort();
+        names
+    }
+
+    fn write_trace(&self, name: &str, records: impl IntoIterator<Item = Record>) {
+        let mut writer = Writer::new(File::create(self.path(name)).unwrap());
+        for record in records.into_iter().chain([Record::End(End { time: 0 })]) {
+            writer.write(&record).unwrap();
+        }
+        writer.finish().unwrap();
+    }
+}
+
+/// A kernel, and one dispatch of it that takes `id` microseconds.
+fn dispatched(id: u32, symbol: String) -> [Record; 2] {
+    let kernel = Kernel {
+        process: ProcessKey(0),
+        id: KernelId(id),
+        symbol,
+        vector_registers: 0,
+        accumulation_registers: 0,
+        scalar_registers: 0,
+        static_lds: 0,
+        static_scratch: 0,
+        argument_bytes: 0,
+    };
+    let timing = Timing::Timed {
+        start: 0,
+        end: u64::from(id) * 1000,
+    };
+    let dispatch = Dispatch {
+        kernel: kernel.id,
+        timing,
+        ..Dispatch::default()
+    };
+    [Record::Kernel(kernel), Record::Dispatch(dispatch)]
+}
+
+#[test]
+fn a_report_shows_everything_on_one_screen() {
+    let report = Folder::new()
+        .run("wavetap report app.wavetap")
+        .assert_success();
+    let tables = r#"Trace    app.wavetap
+Host     node7 (attached by wavetap 0.1.0)
+Sources  hip-trace, kernel-trace
+Process  4242: ./app a "b"\né
+GPU      1 x gfx942 (Virtual GPU)
+
+Recorded 3 kernel dispatches, 3 calls and 1 copy from 1 process in 10.0 us.
+
+Kernel              Dispatches    Total     Mean      Min      Max
+scale(float*, int)           3  4.00 us  4.00 us  4.00 us  4.00 us
+
+Function                    Calls    Total     Mean      Min      Max
+hipMemcpy                       1  6.00 us  6.00 us  6.00 us  6.00 us
+hipLaunchKernel                 1  1.50 us  1.50 us  1.50 us  1.50 us
+hsa_signal_store_screlease      1   100 ns   100 ns   100 ns   100 ns
+
+Direction       Copies    Total    Bytes  Bandwidth
+device to host       1  2.00 us  50.0 kB  25.0 GB/s
+"#;
+    let note = "Note (pid 4242): HSA was already running\n";
+    assert_eq!(report.stdout, format!("{tables}\n{CAVEATS}{note}"));
+    assert_eq!(report.stderr, "");
+}
+
+#[test]
+fn a_report_tames_many_long_and_hostile_names() {
+    let folder = Folder::new();
+    let symbol = |id| match id {
+        30 => "\u{1b}[2Jtwo\nlines".into(),
+        29 => format!("_Z4wideI{}EvPf", "Li1000E".repeat(1500)),
+        // It would take the demangler years.
+        28 => format!("_Z1kI{}", "N1acvT_I".repeat(60)),
+        _ => format!("kernel{id}"),
+    };
+    folder.write_trace(
+        "names.wavetap",
+        (1..=30).flat_map(|id| dispatched(id, symbol(id))),
+    );
+    let report = folder.run("wavetap report names.wavetap").assert_success();
+    let lines = report
+        .stdout
+        .lines()
+        .skip_while(|line| !line.starts_with("Kernel"));
+    let lines: Vec<_> = lines
+        .map(|line| Vec::from_iter(line.split_whitespace()).join(" "))
+        .collect();
+    assert!(lines[1].starts_with(r"\u{1b}[2Jtwo\nlines 1 30.0 us"));
+    assert!(lines[2].starts_with("void wide<1000, 1000, 1000, 1000, 10...>(float*) 1 29.0 us"));
+    assert!(lines[3].starts_with("_Z1kIN1acvT_I"));
+    let ending = [
+        "(20 others) 20 210 us 10.5 us 1.00 us 20.0 us",
+        "",
+        "Lost records: none",
+    ];
+    assert_eq!(lines[11..], ending);
+}
+
+#[test]
+fn a_closed_pipe_ends_a_report_quietly() {
+    // Together the reports are far more than a pipe holds.
+    let traces = "app.wavetap ".repeat(500);
+    let line = format!("(wavetap report {traces}; echo status $? >&2) | head -n 1");
+    let finished = Folder::new().run(&line);
+    assert_eq!(
+        (&*finished.stdout, &*finished.stderr),
+        ("Trace    app.wavetap\n", "status 0\n")
+    );
+}
+
+#[test]
+fn an_export_names_its_files_and_what_is_missing() {
+    let folder = Folder::new();
+    let export = folder
+        .run("wavetap export app.wavetap -f csv pftrace")
+        .assert_success();
+    let mut files = CSV_FILES.map(|name| format!("app_{name}.csv")).to_vec();
+    files.push("app_results.pftrace".into());
+    let named: String = files.iter().map(|file| format!("Wrote {file}\n")).collect();
+    assert_eq!(export.stderr, named + CAVEATS);
+    assert_eq!(folder.files_in(".")[1..], files);
+
+    let kernels = csv::Reader::from_path(folder.path("app_kernel_trace.csv")).unwrap();
+    assert_eq!(kernels.into_records().map(Result::unwrap).count(), 3);
+    let sql = "select count(*) from slice where category = 'kernel_dispatch'";
+    assert_eq!(
+        perfetto::query(&folder.path("app_results.pftrace"), &[sql]),
+        [[["3"]]]
+    );
+}
+
+#[test]
+fn options_come_in_any_order_and_letter_case() {
+    for arguments in [
+        "app.wavetap -f PFTrace -d new/out -o run",
+        "-d new/out -o run -f pftrace app.wavetap",
+        "--output-format pftrace pftrace app.wavetap --output-directory=new --output-file out/run",
+    ] {
+        let folder = Folder::new();
+        folder
+            .run(&format!("wavetap export {arguments}"))
+            .assert_success();
+        assert_eq!(folder.files_in("new/out"), ["run_results.pftrace"]);
+    }
+}
+
+#[test]
+fn several_traces_never_share_a_file() {
+    let folder = Folder::new();
+    folder
+        .run("mkdir b && cp app.wavetap b/ && cp app.wavetap app-2.wavetap")
+        .assert_success();
+    let export = "wavetap export app.wavetap b/app.wavetap app-2.wavetap -f pftrace";
+    for (option, prefix) in [("-d one", "app"), ("-d two -o run", "run_app")] {
+        folder.run(&format!("{export} {option}")).assert_success();
+        let expected = ["-2-2", "-2", ""].map(|count| format!("{prefix}{count}_results.pftrace"));
+        assert_eq!(folder.files_in(&option[3..6]), expected);
+    }
+
+    // The first trace's files get the pid 0, which makes their prefix the second trace's name.
+    let call = |key| {
+        Record::Call(Call {
+            process: ProcessKey(key),
+            ..Call::default()
+        })
+    };
+    folder.write_trace("job.wavetap", [call(1), call(2)]);
+    folder.write_trace("job_0.wavetap", [call(1)]);
+    folder
+        .run("wavetap export job.wavetap job_0.wavetap -f csv -d three")
+        .assert_success();
+    assert_eq!(folder.files_in("three").len(), 3);
+}
+
+#[test]
+fn an_empty_or_cut_trace_says_so() {
+    let folder = Folder::new();
+    folder.write_trace("idle.wavetap", []);
+    let report = folder.run("wavetap report idle.wavetap").assert_success();
+    assert!(report.stdout.contains("No events were recorded"));
+    let export = folder
+        .run("wavetap export idle.wavetap -f csv")
+        .assert_success();
+    assert_eq!(
+        export.stderr,
+        "Wrote no CSV file: the trace has no events.\nLost records: none\n"
+    );
+
+    folder
+        .run("head -c -1 app.wavetap > cut.wavetap")
+        .assert_success();
+    let warning = "Warning: the trace is cut short";
+    let report = folder.run("wavetap report cut.wavetap").assert_success();
+    assert!(report.stdout.contains("3 kernel dispatches") && report.stdout.contains(warning));
+    let export = folder
+        .run("wavetap export cut.wavetap -f csv -d cut")
+        .assert_success();
+    assert!(export.stderr.contains(warning));
+    assert_eq!(
+        folder.files_in("cut"),
+        CSV_FILES.map(|name| format!("cut_{name}.csv"))
+    );
+}
+
+#[test]
+fn bad_input_gets_its_cause_and_a_remedy() {
+    let folder = Folder::new();
+    folder
+        .run("echo a,b,c > table.wavetap; mkdir app_results.pftrace; mkfifo pipe")
+        .assert_success();
+    let before = folder.files_in(".");
+    for (arguments, status, cause) in [
+        ("report none.wavetap", 1, "no such file"),
+        ("report .", 1, "is a folder"),
+        ("report table.wavetap", 1, "looks like CSV"),
+        ("export table.wavetap -f csv -d out", 1, "looks like CSV"),
+        ("export pipe -f csv", 1, "reads its trace more than once"),
+        (
+            "export app.wavetap -f csv -d app.wavetap/out",
+            1,
+            "cannot create the folder",
+        ),
+        (
+            "export app.wavetap -f pftrace",
+            1,
+            "cannot write \"./app_results.pftrace\"",
+        ),
+        (
+            "export app.wavetap -f csv ROCPD",
+            2,
+            "cannot write that rocprofv3 format",
+        ),
+        ("export app.wavetap -f csv perfeto", 2, "no such format"),
+        (
+            "export app.wavetap -f csv -o out/",
+            2,
+            "a prefix is the start of a file's name",
+        ),
+        ("export -f csv", 2, "needs a trace"),
+        ("export -f app.wavetap", 2, "needs a format"),
+    ] {
+        let failed = folder.run(&format!("wavetap {arguments}"));
+        assert_eq!(
+            (failed.status.code(), &*failed.stdout),
+            (Some(status), ""),
+            "{arguments}"
+        );
+        assert!(
+            failed.stderr.contains(cause) && failed.stderr.contains("\nhelp: "),
+            "{arguments}"
+        );
+    }
+    assert_eq!(folder.files_in("."), before);
+}
