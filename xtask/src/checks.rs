@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use wavetap_devkit::{
-    Route, Toolchain, find_program, python_env, say, system_program, target_dir, workspace_root,
+    Route, Toolchain, find_program, perfetto, python_env, say, target_dir, workspace_root,
 };
 
 use crate::cargo::{cargo, command, step};
@@ -55,7 +55,7 @@ pub fn soak() -> Result<()> {
 fn set_up() -> &'static Toolchain {
     let toolchain = Toolchain::get();
     say(format_args!("using {toolchain}"));
-    system_program("node", "nodejs");
+    perfetto::set_up();
     toolchain
 }
 
@@ -82,7 +82,8 @@ fn lint_python() -> Result<()> {
             .args(["format", "--check", "--no-cache"])
             .args(&files),
     )?;
-    files.retain(|file| !file.iter().any(|part| part == "tests"));
+    let is_test_code = |file: &Path| file.iter().any(|part| part == "tests" || part == "devkit");
+    files.retain(|file| !is_test_code(file));
     if files.is_empty() {
         return Ok(());
     }
