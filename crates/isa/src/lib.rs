@@ -1,5 +1,26 @@
-//! AMDGPU machine code: one opcode table, its decoder and its printer.
+//! AMDGPU machine code: one opcode table, its decoder and its printer, and the code objects around it.
+//!
+//! An instruction is its bits and a row of the table. [`Layout`] says where an encoding keeps its
+//! fields, and a row's [`Form`] says which of them that opcode uses, and as what. The table is
+//! generated from LLVM's disassembler, which also judges the printer.
+//!
+//! This crate does no I/O, and no bytes make it panic. What an instruction does is left to others.
 
+mod code_object;
+mod decode;
+mod descriptor;
+mod layout;
+mod opcode;
+mod operand;
+mod print;
+#[rustfmt::skip]
+mod table;
 mod target;
 
+pub use code_object::{CodeObject, CodeObjectError, Kernel, Segment};
+pub use decode::{DecodeError, Instruction};
+pub use descriptor::{KernelDescriptor, UserSgpr};
+pub use layout::{Encoding, Field, Layout, Span};
+pub use opcode::{Form, Kind, Opcode, Slot, Targets};
+pub use operand::{InlineFloat, Operand, State, register};
 pub use target::{Target, UnknownTarget};
