@@ -11,15 +11,21 @@ pub trait Device {
 
     /// A wave ran `s_sendmsg sendmsg(MSG_INTERRUPT)` with this value in M0.
     fn interrupt(&self, m0: u32);
+
+    /// The most waves that one dispatch may have in flight: compute units times their wave slots.
+    /// The runtime sizes the buffers of device `printf` by this figure.
+    fn wave_slots(&self) -> u32 {
+        128
+    }
 }
 
 /// A range of GPU addresses and the host memory behind it.
 #[derive(Clone, Copy, Debug)]
 pub struct Region {
-    start: u64,
-    len: u64,
-    host: *mut u8,
-    writable: bool,
+    pub(crate) start: u64,
+    pub(crate) len: u64,
+    pub(crate) host: *mut u8,
+    pub(crate) writable: bool,
 }
 
 impl Region {
@@ -38,6 +44,7 @@ impl Region {
     }
 
     /// The host address of `len` bytes at `address`, if they all lie inside and allow the access.
+    #[inline]
     pub fn host(&self, address: u64, len: u64, write: bool) -> Option<*mut u8> {
         let offset = address.checked_sub(self.start)?;
         let inside = len <= self.len.checked_sub(offset)?;

@@ -35,6 +35,13 @@ pub enum FaultKind {
     Lds { offset: u32, size: u32 },
     #[error("register v{register} is beyond the {allocated} that the kernel's descriptor asks for")]
     Register { register: u32, allocated: u32 },
+    #[error("atomic operation on private memory")]
+    PrivateAtomic,
+    #[error(
+        "the virtual GPU does not compute in floating-point mode {mode:#04x}: it rounds to nearest, \
+         and flushes only single-precision denormals"
+    )]
+    FloatMode { mode: u8 },
     #[error("illegal instruction")]
     IllegalInstruction,
     #[error("the virtual GPU does not execute this instruction")]

@@ -1,68 +1,40 @@
 //! Executes AMDGPU waves on the host.
+//!
+//! A [`Dispatch`] runs one kernel, a slice at a time, against a [`Device`] that supplies global
+//! memory. LDS and private memory are its own. Code is decoded once into ops, which a [`CodeCache`]
+//! keeps. A vector register is 64 aligned dwords, so one instruction is a few of the host's.
+//!
+//! Results are exact and timing is not modelled: every load completes at once. What cannot be
+//! executed is a [`Fault`]. Queues, packets and signals are the caller's business.
 
+mod code;
 mod device;
+mod dispatch;
+mod execute;
 mod fault;
+mod group;
+mod lanes;
+mod launch;
+mod memory;
+mod op;
+mod scalar;
+mod simd;
+mod system;
+mod vector;
+mod wave;
 
+pub use code::CodeCache;
 pub use device::{Device, Region};
+pub use dispatch::{Dispatch, Progress};
 pub use fault::{Access, Fault, FaultKind, Site};
-use wavetap_isa::Target;
+pub use launch::Launch;
+pub use simd::Simd;
 
-/// A kernel dispatch packet, and what the queue adds to it.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Launch {
-    /// The address of the kernel descriptor.
-    pub kernel_object: u64,
-    pub kernarg_address: u64,
-    pub packet_address: u64,
-    /// The address of the `amd_queue_t`.
-    pub queue_address: u64,
-    pub dispatch_id: u64,
-    /// The size of the grid in work-items.
-    pub grid: [u32; 3],
-    pub workgroup: [u16; 3],
-    pub group_segment_size: u32,
-    pub private_segment_size: u32,
-    /// The flat address at which LDS appears: a multiple of 2^32.
-    pub lds_aperture: u64,
-    /// The flat address at which private memory appears: a multiple of 2^32.
-    pub scratch_aperture: u64,
-}
-
-/// How a call of [`Dispatch::run`] ended.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Progress {
-    Done,
-    /// The budget ran out.
-    Running,
-    /// Every wave sleeps or spins: only the host or another dispatch can help it on.
-    Waiting,
-}
-
-/// Decoded kernels, shared by the dispatches of one GPU.
-pub struct CodeCache {
-    target: Target,
-}
-
-impl CodeCache {
-    pub fn new(target: Target) -> CodeCache {
-        CodeCache { target }
-    }
-
-    /// Forgets all decoded code. Dispatches in flight keep what they have.
-    pub fn invalidate(&self) {}
-}
-
-/// A kernel in flight.
-pub struct Dispatch(());
-
-impl Dispatch {
-    pub fn new(_: &Launch, cache: &CodeCache, _: &dyn Device) -> Result<Dispatch, Fault> {
-        let reason = format!("there is no interpreter for {}", cache.target);
-        Err(FaultKind::Launch { reason }.into())
-    }
-
-    /// Runs about `budget` wave instructions.
-    pub fn run(&mut self, _device: &dyn Device, _budget: u64) -> Result<Progress, Fault> {
-        Err(FaultKind::Unsupported.into())
-    }
+/// Whether this instruction would run, given enough registers, rather than be refused as unsupported.
+pub fn executes(instruction: &wavetap_isa::Instruction) -> bool {
+    let allocation = wave::Allocation {
+        vgprs: 512,
+        accum_offset: 256,
+    };
+    op::Op::lower(instruction, 0, allocation).is_ok()
 }
