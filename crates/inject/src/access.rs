@@ -25,7 +25,7 @@ pub fn admit(pid: u32) -> Result<Task> {
             }
             return Err(traced_by(tracer).into());
         }
-        if is_kernel_thread(task) {
+        if is_kernel_thread(&task.read("stat").unwrap_or_default()) {
             return Err(Hazard::KernelThread.into());
         }
         check_running(task, &status)?;
@@ -64,8 +64,7 @@ pub fn traced_by(thread: u32) -> Hazard {
     Hazard::Traced { tracer, name }
 }
 
-fn is_kernel_thread(task: Task) -> bool {
-    let stat = task.read("stat").unwrap_or_default();
+fn is_kernel_thread(stat: &str) -> bool {
     let after_name = stat.rsplit(')').next().unwrap_or_default();
     let flags = after_name.split_whitespace().nth(6);
     flags.is_some_and(|flags| flags.parse().is_ok_and(|bits: u64| bits & PF_KTHREAD != 0))
@@ -164,6 +163,14 @@ mod tests {
             explain(&weak_root, &me, true, 1),
             Denial::RootWithoutCapability
         );
+    }
+
+    #[test]
+    fn a_name_cannot_pass_for_a_kernel_thread() {
+        assert!(is_kernel_thread("2 (kthreadd) S 0 0 0 0 -1 2129984 0 0"));
+        assert!(!is_kernel_thread(
+            "9 (x) S 0 0 0 0 -1 2129984 ) S 1 9 9 0 -1 4194304 0 0"
+        ));
     }
 
     #[test]

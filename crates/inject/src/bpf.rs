@@ -136,3 +136,69 @@ fn step(instruction: Instruction, input: &Input, state: &mut State) -> Option<Fl
     }
     Some(Flow::Skip([0; 2]))
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    fn filter(rows: &[(u32, u8, u8, u32)]) -> Filter {
+        let instruction = |&(code, if_true, if_false, k)| Instruction {
+            code: code as u16,
+            if_true,
+            if_false,
+            k,
+        };
+        Filter(rows.iter().map(instruction).collect())
+    }
+
+    #[test]
+    fn an_unknown_argument_takes_both_branches() {
+        let by_third_argument = filter(&[
+            (BPF_LD | BPF_ABS, 0, 0, 32),
+            (BPF_ALU | BPF_AND, 0, 0, 6),
+            (BPF_JMP | BPF_JEQ, 0, 1, 6),
+            (BPF_RET, 0, 0, 111),
+            (BPF_RET, 0, 0, 222),
+        ]);
+        let answers = |argument| by_third_argument.answers(&[argument; 16]);
+        assert_eq!(answers(Some(7)), [Some(111)]);
+        assert_eq!(answers(Some(5)), [Some(222)]);
+        assert_eq!(answers(None), [Some(111), Some(222)]);
+    }
+
+    #[rustfmt::skip]
+    const CODES: &[u32] = &[
+        BPF_LD | BPF_ABS, BPF_LD | BPF_ABS, BPF_LD | BPF_IMM, BPF_LD | BPF_MEM, BPF_LDX | BPF_MEM,
+        BPF_ST, BPF_STX, BPF_MISC, BPF_MISC | 0x80, BPF_ALU | BPF_ADD | BPF_X, BPF_ALU | BPF_AND,
+        BPF_ALU | BPF_RSH, BPF_JMP | BPF_JEQ, BPF_JMP | BPF_JGT | BPF_X, BPF_JMP | BPF_JSET,
+        BPF_RET, BPF_RET | 0x10,
+    ];
+
+    proptest! {
+        #![proptest_config(ProptestConfig {
+            cases: 2000,
+            rng_seed: RngSeed::Fixed(1),
+            failure_persistence: None,
+            ..ProptestConfig::default()
+        })]
+
+        #[test]
+        fn hiding_arguments_never_hides_the_real_answer(
+            mut rows in prop::collection::vec((prop::sample::select(CODES), 0..3u8, 0..3u8, 0..8u32), 1..16),
+            words in [0..8u32, 0..8u32],
+        ) {
+            rows.extend([(BPF_RET | 0x10, 0, 0, 0); 3]);
+            let filter = filter(&rows);
+            let mut input = [None; 16];
+            input[0] = Some(words[0]);
+            let possible = filter.answers(&input);
+            input[1] = Some(words[1]);
+            let real = filter.answers(&input);
+            prop_assert!(matches!(real[..], [Some(_)]));
+            prop_assert!(possible.contains(&real[0]) || possible.contains(&None));
+        }
+    }
+}

@@ -6,6 +6,7 @@ use zerocopy::{FromBytes, IntoBytes};
 
 use crate::procfs::{Maps, Memory};
 
+const DT_NULL: u64 = 0;
 const DT_HASH: u64 = 4;
 const DT_STRTAB: u64 = 5;
 const DT_SYMTAB: u64 = 6;
@@ -14,6 +15,10 @@ pub const DT_DEBUG: u64 = 21;
 const DT_GNU_HASH: u64 = 0x6fff_fef5;
 const DT_VERSYM: u64 = 0x6fff_fff0;
 const DT_VERDEF: u64 = 0x6fff_fffc;
+#[rustfmt::skip]
+const USED_TAGS: [u64; 8] = [
+    DT_HASH, DT_STRTAB, DT_SYMTAB, DT_SONAME, DT_DEBUG, DT_GNU_HASH, DT_VERSYM, DT_VERDEF,
+];
 const STT_GNU_IFUNC: u8 = 10;
 const VERSYM_HIDDEN: u16 = 0x8000;
 const NT_GNU_BUILD_ID: u32 = 3;
@@ -82,26 +87,30 @@ pub struct Object<'m> {
 
 impl<'m> Object<'m> {
     pub fn read(memory: &'m Memory, bias: u64, dynamic: u64) -> Option<Self> {
-        const BATCH: u64 = 32;
         let mut entries: Vec<[u64; 2]> = Vec::new();
-        while entries.iter().all(|[tag, _]| *tag != 0) {
-            let next = entries.len() as u64;
-            if next >= MAX_DYNAMIC_ENTRIES {
-                return None;
-            }
+        let mut next = 0;
+        while next < MAX_DYNAMIC_ENTRIES {
             // A batch can run off the end of the mapping.
-            match memory.read::<[[u64; 2]; BATCH as usize]>(dynamic.checked_add(next * 16)?) {
-                Some(batch) => entries.extend(batch),
-                None => entries.push(memory.element(dynamic, next)?),
+            let batch = match memory.read::<[[u64; 2]; 32]>(dynamic.checked_add(next * 16)?) {
+                Some(batch) => batch.to_vec(),
+                None => vec![memory.element(dynamic, next)?],
+            };
+            next += batch.len() as u64;
+            for entry @ [tag, _] in batch {
+                if tag == DT_NULL {
+                    return Some(Self {
+                        memory,
+                        bias,
+                        dynamic,
+                        entries,
+                    });
+                }
+                if USED_TAGS.contains(&tag) && entries.iter().all(|known| known[0] != tag) {
+                    entries.push(entry);
+                }
             }
         }
-        entries.truncate(entries.iter().position(|[tag, _]| *tag == 0)?);
-        Some(Self {
-            memory,
-            bias,
-            dynamic,
-            entries,
-        })
+        None
     }
 
     pub fn value(&self, tag: u64) -> Option<u64> {

@@ -197,6 +197,12 @@ macro_rules! causes {
 }
 causes!(Absence, Denial, Hazard, Failure);
 
+/// An error that a call in the target returned, as a negated `errno`.
+pub(crate) fn in_target(action: &'static str, result: i64) -> Cause {
+    let error = io::Error::from_raw_os_error(result.wrapping_neg() as i32);
+    Failure::InTarget { action, error }.into()
+}
+
 /// Names the action that a system error interrupted.
 pub(crate) trait During<T> {
     fn during(self, action: &'static str) -> Result<T>;

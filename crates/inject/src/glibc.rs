@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use crate::deadline::Deadline;
 use crate::elf::Object;
 use crate::error::{Cause, Failure, Hazard, Result};
 use crate::loader::{Library, is_musl};
@@ -36,7 +37,14 @@ pub struct Glibc {
 }
 
 impl Glibc {
-    pub fn find(memory: &Memory, maps: &Maps, list: &[Library]) -> Result<Self> {
+    pub fn find(
+        memory: &Memory,
+        maps: &Maps,
+        list: &[Library],
+        deadline: &Deadline,
+    ) -> Result<Self> {
+        // A hostile list could make each search take minutes.
+        let in_time = || list.iter().take_while(|_| !deadline.expired());
         let sonames: Vec<_> = list.iter().map(|it| it.object.soname()).collect();
         let named = |wanted: &'static str| {
             let pairs = list.iter().zip(&sonames);
@@ -46,7 +54,7 @@ impl Glibc {
         };
         let main = |wanted| Some(&named(wanted).find(|it| it.in_main_namespace)?.object);
         let Some(libc) = main("libc.so.6") else {
-            return Err(match list.iter().any(|it| is_musl(&it.object)) {
+            return Err(match in_time().any(|it| is_musl(&it.object)) {
                 true => Hazard::Musl.into(),
                 false => Failure::LoaderBusy.into(),
             });
@@ -86,9 +94,13 @@ impl Glibc {
             Ok::<_, Cause>(code.0 + offset as u64)
         };
         let allocators = [&b"malloc"[..], b"calloc"].into_iter().filter_map(|name| {
-            let first = list.iter().find(|it| it.object.symbol(name).is_some());
+            let first = in_time().find(|it| it.object.symbol(name).is_some());
             first.filter(|it| it.object.bias != libc.bias)
         });
+        let allocators = allocators.map(extent).collect::<Result<_, _>>()?;
+        if deadline.expired() {
+            return Err(Failure::LoaderBusy.into());
+        }
         let loader = list.iter().find(|it| it.is_loader);
         Ok(Self {
             base: libc.bias,
@@ -101,7 +113,7 @@ impl Glibc {
             internals: (named("libc.so.6").chain(named("libpthread.so.0")))
                 .map(extent)
                 .collect::<Result<_, _>>()?,
-            allocators: allocators.map(extent).collect::<Result<_, _>>()?,
+            allocators,
             versions: libc.versions(),
         })
     }

@@ -14,9 +14,9 @@ use std::path::Path;
 use nix::sys::statfs::{TMPFS_MAGIC, fstatfs};
 use zerocopy::{FromBytes, FromZeros, IntoBytes};
 
-use crate::borrow::{Started, in_target};
+use crate::borrow::Started;
 use crate::deadline::Deadline;
-use crate::error::{During, Failure, Result};
+use crate::error::{During, Failure, Result, in_target};
 use crate::payload::{Payload, Step};
 use crate::process::Process;
 use crate::procfs::Task;
@@ -119,7 +119,13 @@ impl<'a> Helper<'a> {
                 return Ok(reply.entry);
             }
             let text = printable(&reply.text);
-            let text = text.strip_prefix(&format!("{path}: ")).unwrap_or(&text);
+            let about_this_file = text.strip_prefix(&format!("{path}: "));
+            // Another place would not cure a missing dependency or symbol.
+            let incurable = about_this_file.map_or(!text.is_empty(), |it| it.contains("symbol"));
+            let text = about_this_file.unwrap_or(&text);
+            if incurable {
+                return Err(Failure::Load(text.to_owned()).into());
+            }
             if !text.is_empty() && !reasons.iter().any(|known| known == text) {
                 reasons.push(text.to_owned());
             }

@@ -27,6 +27,7 @@ mod frame;
 mod glibc;
 mod handshake;
 mod loader;
+mod loan;
 mod payload;
 mod process;
 mod procfs;

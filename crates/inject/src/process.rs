@@ -44,7 +44,7 @@ impl Process {
             };
             let auxv = task.auxv().map_err(|_| Failure::LoaderBusy)?;
             let (list, maps) = snapshot(task, &memory, &auxv, deadline)?;
-            let glibc = Glibc::find(&memory, &maps, &list)?;
+            let glibc = Glibc::find(&memory, &maps, &list, deadline)?;
             let library_names = list.into_iter().map(|it| it.name).collect();
             Ok(Self {
                 pid,

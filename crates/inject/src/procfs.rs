@@ -146,7 +146,6 @@ pub enum Backing {
 }
 
 /// A process's mappings, in order of address.
-#[derive(Default)]
 pub struct Maps(pub Vec<Mapping>);
 
 impl Maps {

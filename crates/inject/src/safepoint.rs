@@ -148,11 +148,35 @@ impl Judge<'_> {
         Ok(())
     }
 
+    /// Old frames linger in uninitialized buffers, so a needless "yes" can bar a thread for long.
     fn interrupted_guarded_code(&self, frame: &SignalFrame) -> bool {
-        let failed_wait = frame.rcx == frame.rip && frame.rax as i64 == -i64::from(libc::EINTR);
-        // A restarted `futex` is left out: it may be a wait for one of libc's locks.
-        let restarted_wait =
-            frame.rcx == frame.rip.wrapping_add(2) && frame.rax as i64 != libc::SYS_futex;
-        self.is_guarded(frame.rip) && !failed_wait && !restarted_wait
+        let number = if frame.rcx == frame.rip.wrapping_add(2) {
+            // The call is set up to be made again.
+            Some(frame.rax as i64)
+        } else if frame.rcx != frame.rip {
+            None
+        } else if frame.rax as i64 == -i64::from(libc::EINTR) {
+            return false;
+        } else {
+            // The call has ended, but most wrappers show which it was: `mov eax, N; syscall`.
+            match self.memory.read::<[u8; 7]>(frame.rip.wrapping_sub(7)) {
+                Some([0xb8, low, high, 0, 0, 0x0f, 0x05]) => {
+                    Some(i16::from_le_bytes([low, high]).into())
+                }
+                _ => None,
+            }
+        };
+        let harmless = number.is_some_and(|number| match number {
+            // It may be a wait for one of libc's locks.
+            libc::SYS_futex => false,
+            libc::SYS_kill | libc::SYS_rt_sigprocmask => true,
+            _ => Call {
+                number,
+                arguments: [0; 6],
+            }
+            .activity(true)
+            .is_some(),
+        });
+        self.is_guarded(frame.rip) && !harmless
     }
 }

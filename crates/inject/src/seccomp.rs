@@ -33,12 +33,12 @@ const NEEDED: &[i64] = &[
     SYS_pwrite64, SYS_clock_nanosleep, SYS_fstat, SYS_close,
     // A thread's start and end, and malloc.
     SYS_clone, SYS_clone3, SYS_mprotect, SYS_madvise, SYS_brk, SYS_rt_sigaction, SYS_rseq,
-    SYS_set_robust_list, SYS_sched_getaffinity,
+    SYS_set_robust_list, SYS_sched_getaffinity, SYS_getrandom,
     // dlopen.
     SYS_openat, SYS_read, SYS_newfstatat,
 ];
 const SCHEDULING: &[i64] = &[SYS_sched_setaffinity, SYS_sched_setscheduler];
-const FILE_FALLBACK: &[i64] = &[SYS_sendfile, SYS_unlink];
+const FILE_FALLBACK: &[i64] = &[SYS_sendfile, SYS_unlink, SYS_getcwd];
 
 /// The optional parts of an injection that a thread's filters allow.
 #[derive(Clone, Copy)]

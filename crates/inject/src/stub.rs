@@ -197,7 +197,7 @@ impl Home {
     }
 
     /// Whether `address` is a page of its own that holds the stub, a part of it, or only zeros.
-    pub fn is_at(memory: &Memory, maps: &Maps, address: u64) -> bool {
+    fn is_at(memory: &Memory, maps: &Maps, address: u64) -> bool {
         let fits = maps.at(address).is_some_and(|map| {
             map.range == (address..address + PAGE)
                 && map.backing == Backing::Anonymous

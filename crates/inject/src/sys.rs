@@ -10,6 +10,8 @@ use nix::sys::ptrace;
 use nix::unistd::Pid;
 use zerocopy::IntoBytes;
 
+use crate::procfs::Task;
+
 const PTRACE_GETSIGMASK: u32 = 0x420a;
 const PTRACE_SETSIGMASK: u32 = 0x420b;
 const PTRACE_SECCOMP_GET_FILTER: u32 = 0x420c;
@@ -52,17 +54,22 @@ pub const FAULT_SIGNALS: [i32; 6] = [
 
 /// A seized thread. The kernel ties it to the thread that seized it, and frees it when that exits.
 pub struct Tracee {
+    pub task: Task,
     tid: Pid,
     not_send: PhantomData<*const ()>,
 }
 
 impl Tracee {
-    pub fn seize(tid: u32) -> nix::Result<Self> {
-        let tid = Pid::from_raw(tid as i32);
+    pub fn seize(task: Task) -> nix::Result<Self> {
+        let tid = Pid::from_raw(task.tid as i32);
         // Without this option, our death during a system-call stop would become a fatal SIGTRAP.
         ptrace::seize(tid, ptrace::Options::PTRACE_O_TRACESYSGOOD)?;
         let not_send = PhantomData;
-        Ok(Self { tid, not_send })
+        Ok(Self {
+            task,
+            tid,
+            not_send,
+        })
     }
 
     pub fn interrupt(&self) -> nix::Result<()> {
@@ -90,17 +97,21 @@ impl Tracee {
 
     /// Runs to the next system call, delivering `signal` unless it is zero.
     pub fn run_to_syscall(&self, signal: i32) -> nix::Result<()> {
-        // SAFETY: this request takes no pointers.
-        unsafe { self.request(libc::PTRACE_SYSCALL, 0, signal as usize) }.map(drop)
+        self.resume(libc::PTRACE_SYSCALL, signal)
     }
 
-    pub fn run(&self) -> nix::Result<()> {
-        ptrace::cont(self.tid, None)
+    pub fn run(&self, signal: i32) -> nix::Result<()> {
+        self.resume(libc::PTRACE_CONT, signal)
     }
 
     pub fn detach(&self, signal: i32) -> nix::Result<()> {
-        // SAFETY: this request takes no pointers.
-        unsafe { self.request(libc::PTRACE_DETACH, 0, signal as usize) }.map(drop)
+        self.resume(libc::PTRACE_DETACH, signal)
+    }
+
+    /// nix's wrappers cannot deliver a real-time signal.
+    fn resume(&self, request: u32, signal: i32) -> nix::Result<()> {
+        // SAFETY: the three requests above take no pointers.
+        unsafe { self.request(request, 0, signal as usize) }.map(drop)
     }
 
     pub fn registers(&self) -> nix::Result<Registers> {

@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use nix::errno::Errno;
-use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::poll::{PollFd, PollFlags, poll};
 
 use crate::error::{Absence, Cause, Denial, During, Error, Failure, Hazard, Result};
 use crate::handshake::{Helper, unique_name};
@@ -120,7 +120,7 @@ impl Target {
     ) -> Result<T, Error> {
         let outcome = Process::inspect(self.pid, timeout).and_then(|process| {
             // If it is still alive, the id has not passed to another process.
-            if self.has_exited() {
+            if self.exits_within(0) {
                 return Err(Absence::Exited.into());
             }
             work(&process).map_err(|cause| match (&cause, process.check_unchanged()) {
@@ -128,15 +128,23 @@ impl Target {
                 _ => cause,
             })
         });
-        outcome.map_err(|cause| match self.has_exited() {
-            true => Cause::from(Absence::Exited).about(self.pid),
-            false => cause.about(self.pid),
+        outcome.map_err(|cause| {
+            // A dying process makes things fail a little before its pidfd says so.
+            let grace = if matches!(cause, Cause::Failure(_)) {
+                100
+            } else {
+                0
+            };
+            match self.exits_within(grace) {
+                true => Cause::from(Absence::Exited).about(self.pid),
+                false => cause.about(self.pid),
+            }
         })
     }
 
-    fn has_exited(&self) -> bool {
+    fn exits_within(&self, milliseconds: u16) -> bool {
         let mut pidfd = [PollFd::new(self.pidfd(), PollFlags::POLLIN)];
-        poll(&mut pidfd, PollTimeout::ZERO) == Ok(1)
+        poll(&mut pidfd, milliseconds) == Ok(1)
     }
 }
 

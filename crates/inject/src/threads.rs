@@ -10,6 +10,11 @@ const SETTLED: Duration = Duration::from_millis(20);
 /// How long better threads are tried before one whose wait a stop would disturb.
 const RELUCTANCE: Duration = Duration::from_millis(100);
 
+/// A running thread may be halfway through a long `write`, which a stop would cut short. So it is
+/// watched for this long first, and left alone for `TRANSFER_MEMORY` after it is seen to wait in one.
+const WATCH: Duration = Duration::from_millis(2);
+const TRANSFER_MEMORY: Duration = Duration::from_millis(100);
+
 /// What a thread is doing, best to borrow first.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Activity {
@@ -109,6 +114,7 @@ pub struct Survey {
     /// For threads that wait for a lock: their count of context switches, and since when.
     lock_waits: HashMap<u32, (Option<u32>, Instant)>,
     rejections: HashMap<u32, (u32, Instant)>,
+    transfers: HashMap<u32, Instant>,
 }
 
 impl Survey {
@@ -119,6 +125,7 @@ impl Survey {
             start: Instant::now(),
             lock_waits: HashMap::new(),
             rejections: HashMap::new(),
+            transfers: HashMap::new(),
         }
     }
 
@@ -132,7 +139,7 @@ impl Survey {
             .is_some_and(|it| it.activity < Activity::Fragile);
         let reluctant = has_better && self.start.elapsed() < RELUCTANCE;
         all.retain(|it| match it.activity {
-            Activity::Running => true,
+            Activity::Running => !self.may_be_transferring(it.task),
             Activity::Locking => self.has_settled(it.task) && self.has_rested(it.task),
             Activity::Fragile => !reluctant && self.has_rested(it.task),
             _ => self.has_rested(it.task),
@@ -154,6 +161,11 @@ impl Survey {
         })
     }
 
+    fn may_be_transferring(&self, task: Task) -> bool {
+        let last = self.transfers.get(&task.tid);
+        self.start.elapsed() < WATCH || last.is_some_and(|it| it.elapsed() < TRANSFER_MEMORY)
+    }
+
     fn has_settled(&mut self, task: Task) -> bool {
         let status = task.status().ok();
         let switches = status.and_then(|it| it.number("voluntary_ctxt_switches"));
@@ -165,7 +177,7 @@ impl Survey {
         seen.1.elapsed() >= SETTLED
     }
 
-    fn sample(&self, task: Task) -> Option<Candidate> {
+    fn sample(&mut self, task: Task) -> Option<Candidate> {
         let text = task.read("syscall").ok()?;
         let mut words = text.split_whitespace();
         let (activity, call) = match words.next()? {
@@ -177,7 +189,11 @@ impl Survey {
                     *argument = u64::from_str_radix(words.next()?.strip_prefix("0x")?, 16).ok()?;
                 }
                 let call = Call { number, arguments };
-                (call.activity(self.foreign_allocator)?, Some(call))
+                let activity = call.activity(self.foreign_allocator);
+                if activity.is_none() && call.fails_when_stopped() {
+                    self.transfers.insert(task.tid, Instant::now());
+                }
+                (activity?, Some(call))
             }
         };
         Some(Candidate {
