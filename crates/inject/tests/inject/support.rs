@@ -5,11 +5,13 @@ use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::sync::LazyLock;
+use std::sync::{LazyLock, Mutex};
 use std::time::{Duration, Instant};
 
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
 use wavetap_devkit::{Child, c_library, c_program};
-use wavetap_inject::{Error, Injected, Payload, Target};
+use wavetap_inject::{Error, Failure, Hazard, Injected, Payload, Step, Target};
 use zerocopy::{FromBytes, FromZeros, IntoBytes};
 
 pub const ENTRY: &CStr = c"agent_main";
@@ -40,10 +42,7 @@ pub fn source(name: &str) -> PathBuf {
 }
 
 pub fn program(name: &str, flags: &[&str]) -> PathBuf {
-    c_program(
-        source(&format!("{name}.c")),
-        &[&["-pthread"], flags].concat(),
-    )
+    c_program(source(&format!("{name}.c")), flags)
 }
 
 pub fn agent(flags: &[&str]) -> PathBuf {
@@ -129,4 +128,136 @@ pub fn attach_with(pid: u32, payload: &Payload) -> Report {
 #[track_caller]
 pub fn attach(pid: u32) -> Report {
     attach_with(pid, &payload())
+}
+
+/// Starts an attachment that lasts until [`end_attachment`].
+pub fn attach_and_stay(pid: u32) -> Injected {
+    let target = Target::open(pid).unwrap();
+    let injected = target.inject(&payload(), |channel| channel.write_all_at(&[1; 8], 0));
+    let injected = injected.unwrap();
+    report_of(&injected);
+    injected
+}
+
+pub fn end_attachment(injected: &Injected) {
+    injected.channel.write_all_at(&[0; 8], 0).unwrap();
+}
+
+/// Attaches, and calls `action` once, when `step` has first been done.
+pub fn attach_with_event(
+    pid: u32,
+    step: Step,
+    action: impl FnOnce() + Send,
+) -> Result<Injected, Error> {
+    let action = Mutex::new(Some(action));
+    let progress = |done| {
+        if let Some(action) = action.lock().unwrap().take_if(|_| done == step) {
+            action();
+        }
+    };
+    let outcome = try_attach(
+        pid,
+        &Payload {
+            progress: Some(&progress),
+            ..payload()
+        },
+    );
+    assert!(action.lock().unwrap().is_none(), "{step:?} never came");
+    outcome
+}
+
+/// The steps of a first attach, in order.
+pub fn every_step() -> Vec<Step> {
+    let (child, steps) = (start("idle", &[]), Mutex::new(Vec::new()));
+    let progress = |step| steps.lock().unwrap().push(step);
+    attach_with(
+        child.pid(),
+        &Payload {
+            progress: Some(&progress),
+            ..payload()
+        },
+    );
+    let mut steps = steps.into_inner().unwrap();
+    steps.sort();
+    steps.dedup();
+    steps
+}
+
+/// A payload for an attach that is meant to run out of time.
+pub fn impatient() -> Payload<'static> {
+    Payload {
+        timeout: Duration::from_secs(1),
+        ..payload()
+    }
+}
+
+#[track_caller]
+pub fn hazard<T: std::fmt::Debug>(outcome: Result<T, Error>) -> Hazard {
+    match outcome {
+        Err(Error::Unsupported { cause, .. }) => cause,
+        other => panic!("expected a refusal, got {other:?}"),
+    }
+}
+
+#[track_caller]
+pub fn failure<T: std::fmt::Debug>(outcome: Result<T, Error>) -> Failure {
+    match outcome {
+        Err(Error::Other { cause, .. }) => cause,
+        other => panic!("expected a failure, got {other:?}"),
+    }
+}
+
+pub fn send(pid: u32, signal: Signal) {
+    kill(Pid::from_raw(pid as i32), signal).unwrap();
+}
+
+pub fn proc_text(pid: u32, file: &str) -> String {
+    fs::read_to_string(format!("/proc/{pid}/{file}")).unwrap()
+}
+
+pub fn status(pid: u32, key: &str) -> String {
+    let text = proc_text(pid, "status");
+    let value = text
+        .lines()
+        .find_map(|line| line.strip_prefix(key)?.strip_prefix(':'));
+    value.unwrap_or_default().trim().to_owned()
+}
+
+pub fn await_state(pid: u32, state: char) {
+    eventually(&format!("its state is {state}"), || {
+        status(pid, "State").starts_with(state)
+    });
+}
+
+/// The entries of `/proc/PID/task` or `/proc/PID/fd`.
+pub fn numbers(pid: u32, folder: &str) -> Vec<u32> {
+    let entries = fs::read_dir(format!("/proc/{pid}/{folder}")).unwrap();
+    let names = entries.map(|entry| entry.unwrap().file_name());
+    names
+        .map(|name| name.to_str().unwrap().parse().unwrap())
+        .collect()
+}
+
+pub fn await_threads(pid: u32, count: usize) {
+    eventually(&format!("it has {count} threads"), || {
+        status(pid, "Threads") == count.to_string()
+    });
+}
+
+pub fn only_child_of(pid: u32) -> u32 {
+    let tasks = numbers(pid, "task").into_iter();
+    let children: String = tasks
+        .map(|tid| proc_text(pid, &format!("task/{tid}/children")))
+        .collect();
+    children.trim().parse().unwrap()
+}
+
+pub fn has_capability(bit: u32) -> bool {
+    let set = status(std::process::id(), "CapEff");
+    u64::from_str_radix(&set, 16).unwrap() >> bit & 1 == 1
+}
+
+/// Whether this is root with the right to trace every process.
+pub fn is_full_root() -> bool {
+    nix::unistd::geteuid().is_root() && has_capability(19) && *MAY_TRACE
 }
