@@ -103,7 +103,8 @@ bodies! {
     /// A copy was started. An agent handle of 0 means host memory.
     4 MemoryCopy { work: Work, source: u64, destination: u64, bytes: u64, }
 
-    /// The end of a [`Dispatch`] or [`MemoryCopy`]. Times are on the runtime's clock, or 0 if unknown.
+    /// The end of a [`Dispatch`] or [`MemoryCopy`]. Times are 0 if unknown, and otherwise
+    /// nanoseconds of `CLOCK_BOOTTIME` outside any time namespace, as the GPU driver reports them.
     5 Completion { id: u64, agent: u64, start: u64, end: u64, }
 
     /// The runtime refused the work that was announced under this id.
@@ -134,11 +135,8 @@ bodies! {
     /// From `stamp` on, the handle may name another stream.
     11 StreamEnd { stamp: u64, stream: u64, }
 
-    /// The runtime is up. Its clock read `runtime_time` at about `stamp`.
-    12 RuntimeClock { stamp: u64, runtime_time: u64, }
-
     /// The text is something that the user should be told.
-    13 Note { stamp: u64, }
+    12 Note { stamp: u64, }
 }
 
 /// What dispatches and copies have in common. The header names the thread and the call.

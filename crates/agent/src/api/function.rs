@@ -1,0 +1,113 @@
+//! What the agent knows about one API function.
+
+use std::ffi::{CStr, c_void};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
+
+use wavetap_wire::Sources;
+use wavetap_wire::message::{self, Body, Work};
+
+use crate::session::Session;
+
+#[derive(Clone, Copy)]
+pub enum Domain {
+    HipRuntime,
+    HipCompiler,
+    HsaCore,
+    HsaAmd,
+}
+
+/// It holds no lock, and a forked child rightly inherits it along with the hooks themselves.
+pub struct Function {
+    pub id: u16,
+    pub source: Sources,
+    /// It returns when GPU work has finished.
+    pub waits: bool,
+    /// To this function, the null stream means the calling thread's own.
+    per_thread_stream: bool,
+    pub name: &'static CStr,
+    wrapper: AtomicPtr<c_void>,
+    real: AtomicUsize,
+    /// The address of its entry in the runtime's table, or 0 if it has none.
+    pub slot: AtomicUsize,
+    /// Our hook is in that entry, or beneath another tool's hook there.
+    pub linked: AtomicBool,
+}
+
+impl Function {
+    pub const fn new(domain: Domain, row: u16, name: &'static str, wrapper: *mut c_void) -> Self {
+        let Ok(c_name) = CStr::from_bytes_with_nul(name.as_bytes()) else {
+            panic!("a name ends in NUL")
+        };
+        assert!(row < 1 << 12);
+        Self {
+            id: (domain as u16) << 12 | row,
+            source: match domain {
+                Domain::HipRuntime => Sources::HIP_RUNTIME,
+                Domain::HipCompiler => Sources::HIP_COMPILER,
+                Domain::HsaCore => Sources::HSA_CORE,
+                Domain::HsaAmd => Sources::HSA_AMD,
+            },
+            waits: contains(name, "Synchronize")
+                || contains(name, "signal_wait")
+                || contains(name, "hipMemcpy") && !contains(name, "Async"),
+            per_thread_stream: contains(name, "_spt\0"),
+            name: c_name,
+            wrapper: AtomicPtr::new(wrapper),
+            real: AtomicUsize::new(0),
+            slot: AtomicUsize::new(0),
+            linked: AtomicBool::new(false),
+        }
+    }
+
+    /// The generated hook, which only records the call.
+    pub fn wrapper(&self) -> usize {
+        self.wrapper.load(Relaxed) as usize
+    }
+
+    /// What our hook calls, or 0 if the runtime lacks the function.
+    #[inline(always)]
+    pub fn real(&self) -> usize {
+        self.real.load(Acquire)
+    }
+
+    pub fn set_real(&self, address: usize) {
+        self.real.store(address, Release);
+    }
+
+    /// The stream that a call works on, given its stream argument if it has one.
+    #[inline(always)]
+    pub fn stream(&self, argument: Option<u64>) -> u64 {
+        /// `hipStreamLegacy`: the default stream, whatever the function.
+        const LEGACY: u64 = 1;
+        match argument.unwrap_or(0) {
+            0 if self.per_thread_stream => Work::THREAD_STREAM,
+            LEGACY => 0,
+            stream => stream,
+        }
+    }
+}
+
+/// Gives the recorder the name behind each id.
+pub fn describe_functions(session: &Session) {
+    for function in super::hip::ALL.iter().chain(super::hsa::ALL) {
+        let body = message::Function {
+            id: function.id.into(),
+            source: function.source.0,
+        };
+        session.send(&body.encode_with(function.name.to_bytes()));
+    }
+}
+
+const fn contains(text: &str, part: &str) -> bool {
+    let (text, part) = (text.as_bytes(), part.as_bytes());
+    let (mut start, mut matched) = (0, 0);
+    while matched < part.len() && start + part.len() <= text.len() {
+        if text[start + matched] == part[matched] {
+            matched += 1;
+        } else {
+            (start, matched) = (start + 1, 0);
+        }
+    }
+    matched == part.len()
+}

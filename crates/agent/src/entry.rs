@@ -1,0 +1,95 @@
+//! The ways into the library: the loader, the injector and the HSA runtime.
+#![allow(unsafe_code)]
+
+use std::ffi::{c_int, c_void};
+use std::fs::File;
+use std::os::fd::FromRawFd;
+use std::sync::atomic::Ordering::SeqCst;
+
+use wavetap_wire::{Channel, Sources};
+
+use crate::process::{self, guarded};
+use crate::service::{self, Runtime};
+use crate::{hip, thread};
+
+#[used]
+#[unsafe(link_section = ".init_array")]
+static CONSTRUCTOR: extern "C" fn() = constructor;
+
+#[used]
+#[unsafe(link_section = ".fini_array")]
+static DESTRUCTOR: extern "C" fn() = destructor;
+
+extern "C" fn constructor() {
+    // This hook belongs to our own copy of `std`. The program's stderr is not ours to write to.
+    std::panic::set_hook(Box::new(|_| {}));
+    guarded(|| {
+        process::initialize();
+        thread::initialize();
+        if process::is_usable() && service::note_recorder() && hip::is_loaded() {
+            let process = process::get();
+            service::look_for_recorder(process);
+            if let Some(session) = process.sessions.current() {
+                process.hip.start(process, &session);
+            }
+        }
+    });
+}
+
+extern "C" fn destructor() {
+    if let Some(process) = process::existing() {
+        guarded(|| {
+            process.exiting.store(true, SeqCst);
+            process.hsa.collect_at_exit();
+        });
+    }
+}
+
+/// Records until the recorder detaches or dies.
+///
+/// # Safety
+/// `channel` must be an open descriptor that nothing else owns.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn wavetap_agent_attach(channel: c_int) {
+    // SAFETY: the caller hands the descriptor over.
+    let channel = Channel::open(&unsafe { File::from_raw_fd(channel) });
+    if let (Ok(channel), true) = (channel, process::is_usable()) {
+        guarded(|| service::attach(process::get(), channel));
+    }
+}
+
+/// From ROCm 6.1 or so, `hsa_init` calls [`OnLoad`] in every loaded library that exports this.
+/// That serves an attach that comes before the runtime has started.
+#[unsafe(no_mangle)]
+pub static HSA_AMD_TOOL_PRIORITY: u32 = 1000;
+
+/// Notice from `hsa_init` that the runtime is up, before the program can use it.
+#[unsafe(no_mangle)]
+pub extern "C" fn OnLoad(
+    _table: *const c_void,
+    _version: u64,
+    _failed: u64,
+    _names: *const c_void,
+) -> bool {
+    if process::is_usable() {
+        guarded(|| {
+            let process = process::get();
+            service::look_for_recorder(process);
+            let session = process.sessions.current();
+            process.hsa.runtime_started(process, session.as_ref());
+            let Some(session) = session else { return };
+            if hip::is_loaded() && !process.hip.is_started(&session) {
+                process.hip.start(process, &session);
+                if session
+                    .settings
+                    .sources
+                    .has_any(Sources::HIP_RUNTIME.with(Sources::HIP_COMPILER))
+                {
+                    session.note("HIP was loaded while the program ran, so its calls are recorded from the one after that which started the GPU");
+                }
+            }
+            service::start_thread(process, session);
+        });
+    }
+    true
+}

@@ -1,0 +1,185 @@
+//! HIP: its calls, and the stream and call that each piece of GPU work belongs to.
+//!
+//! From ROCm 6.1 the exports jump through two tables. Earlier releases have none, and a few old
+//! entry points still bypass them, so those are hooked in their callers instead.
+
+use std::collections::HashMap;
+use std::ffi::CStr;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
+
+use wavetap_wire::Sources;
+use wavetap_wire::message::{Body, StreamEnd};
+
+use crate::api::hip::{self as api, ALL};
+use crate::api::{Function, Stream};
+use crate::link::table::{self, Layout};
+use crate::link::{self, Library, imports};
+use crate::process::{self, Process};
+use crate::service::Runtime;
+use crate::session::Session;
+use crate::{sys, thread};
+
+const LIBRARY: &str = "libamdhip64";
+
+pub fn is_loaded() -> bool {
+    Library::find(LIBRARY).is_some()
+}
+
+#[derive(Default)]
+pub struct Hip {
+    /// The generation that the tables are hooked for.
+    started: AtomicU32,
+    /// The loader's count of objects at the last look for HIP and its callers.
+    loads_seen: AtomicU64,
+}
+
+impl Hip {
+    pub fn is_started(&self, session: &Session) -> bool {
+        self.started.load(Acquire) == session.generation
+    }
+}
+
+impl Runtime for Hip {
+    fn start(&self, process: &'static Process, session: &Arc<Session>) {
+        let loads = link::load_count();
+        if self.loads_seen.load(Acquire) == loads
+            && (self.is_started(session) || !LOCATED.load(Acquire))
+        {
+            return;
+        }
+        if let Some(has_tables) = locate() {
+            let sources = session.settings.sources;
+            let wanted = |function: &Function| {
+                sources.has_any(function.source)
+                    || sources.has_any(Sources::GPU_WORK) && function.source == Sources::HIP_RUNTIME
+            };
+            {
+                let _hooking = sys::lock(&process.hooking);
+                if session.is_ending() {
+                    return;
+                }
+                for function in ALL {
+                    table::link(function, wanted(function).then(|| hook(function)));
+                }
+                self.started.store(session.generation, Release);
+            }
+            edit_imports(process, wanted, |import, function| {
+                // Anything else there is another tool's hook, which must keep its place.
+                if (import.get() == function.real() || import.is_unbound()) && !session.is_ending()
+                {
+                    import.set(hook(function));
+                }
+            });
+            if !has_tables && sources.has_any(Sources::HIP_RUNTIME) {
+                session.note("this HIP has no dispatch table that wavetap knows (ROCm 6.1 added it), so calls made through dlsym are not recorded");
+            }
+        }
+        self.loads_seen.store(loads, Release);
+    }
+
+    fn release(&self) -> bool {
+        for function in ALL {
+            table::unlink(function, hook(function));
+        }
+        true
+    }
+
+    fn release_imports(&self, process: &Process) {
+        edit_imports(
+            process,
+            |_| true,
+            |import, function| {
+                if import.get() == hook(function) && process.sessions.current().is_none() {
+                    import.set(function.real());
+                }
+            },
+        );
+    }
+}
+
+static LOCATED: AtomicBool = AtomicBool::new(false);
+
+/// Finds every function, once. If HIP is loaded, says whether it has its tables.
+fn locate() -> Option<bool> {
+    let runtime = [
+        &api::hipDeviceSynchronize::FUNCTION,
+        &api::hipMalloc::FUNCTION,
+        &api::hipLaunchKernel::FUNCTION,
+    ];
+    let compiler = [
+        &api::__hipPushCallConfiguration::FUNCTION,
+        &api::__hipPopCallConfiguration::FUNCTION,
+    ];
+    if !LOCATED.load(Acquire) {
+        let library = Library::find(LIBRARY)?;
+        for witnesses in [&runtime[..], &compiler] {
+            // Without a table, its functions are hooked in their callers.
+            let _ = table::locate(&library, Layout::Hip, witnesses, ALL);
+        }
+        for function in ALL.iter().filter(|function| !in_table(function)) {
+            function.set_real(library.function(function.name).unwrap_or(0));
+        }
+        library.pin();
+        LOCATED.store(true, Release);
+    }
+    Some(in_table(runtime[0]))
+}
+
+fn in_table(function: &Function) -> bool {
+    function.slot.load(Relaxed) != 0
+}
+
+/// Calls `edit` for each import, in any object but HIP itself, of a wanted function that is in no table.
+fn edit_imports(
+    process: &Process,
+    wanted: impl Fn(&Function) -> bool,
+    edit: impl Fn(&imports::Import, &Function),
+) {
+    let functions = ALL
+        .iter()
+        .filter(|function| function.real() != 0 && !in_table(function) && wanted(function));
+    let functions: HashMap<&CStr, &Function> = functions
+        .map(|&function| (function.name, function))
+        .collect();
+    if functions.is_empty() {
+        return;
+    }
+    for caller in Library::each(|name| !name.starts_with(LIBRARY.as_bytes())) {
+        for (import, function) in imports::find(&caller, &functions) {
+            let _hooking = sys::lock(&process.hooking);
+            edit(&import, function);
+        }
+    }
+}
+
+fn hook(function: &Function) -> usize {
+    if function.id == api::hipStreamDestroy::FUNCTION.id {
+        stream_destroy as *const () as usize
+    } else {
+        function.wrapper()
+    }
+}
+
+/// HIP reuses the handles of destroyed streams, and the trace must not take two streams for one.
+#[allow(unsafe_code)]
+unsafe extern "C-unwind" fn stream_destroy(stream: Stream) -> u32 {
+    if thread::recording().is_some() {
+        process::guarded(|| {
+            let session = process::get().sessions.current()?;
+            session.send(
+                &StreamEnd {
+                    stamp: session.stamp(),
+                    stream: stream.0,
+                }
+                .encode::<3>(0, 0),
+            );
+            Some(())
+        });
+    }
+    // SAFETY: a hook goes in only after `real` is known. The argument is the caller's.
+    thread::traced(&api::hipStreamDestroy::FUNCTION, stream.0, || unsafe {
+        api::hipStreamDestroy::real(stream)
+    })
+}

@@ -1,0 +1,329 @@
+//! The agent's own calls into the HSA runtime. They go beneath our hooks, and are never recorded.
+#![allow(unsafe_code)]
+
+use std::ffi::c_void;
+use std::ptr::null_mut;
+
+use super::abi::Signal;
+use crate::api::hsa::*;
+use crate::api::{Function, Ptr};
+
+pub const SUCCESS: u32 = 0;
+
+/// The functions that this module and [`super::abi`] call.
+pub static NEEDED: &[&Function] = &[
+    &hsa_init::FUNCTION,
+    &hsa_shut_down::FUNCTION,
+    &hsa_system_get_info::FUNCTION,
+    &hsa_iterate_agents::FUNCTION,
+    &hsa_agent_get_info::FUNCTION,
+    &hsa_system_get_major_extension_table::FUNCTION,
+    &hsa_executable_iterate_symbols::FUNCTION,
+    &hsa_executable_symbol_get_info::FUNCTION,
+    &hsa_signal_destroy::FUNCTION,
+    &hsa_signal_store_screlease::FUNCTION,
+    &hsa_amd_signal_create::FUNCTION,
+    &hsa_amd_pointer_info::FUNCTION,
+    &hsa_amd_profiling_set_profiler_enabled::FUNCTION,
+    &hsa_amd_profiling_async_copy_enable::FUNCTION,
+    &hsa_amd_profiling_get_async_copy_time::FUNCTION,
+    &hsa_amd_profiling_convert_tick_to_system_domain::FUNCTION,
+];
+
+/// Proof that the functions above were found. They check their handles, and fail if the runtime is down.
+#[derive(Clone, Copy)]
+pub struct Calls(());
+
+/// What the loader knows of a kernel.
+pub struct KernelSymbol {
+    pub name: Vec<u8>,
+    pub agent: u64,
+    pub kernel_object: u64,
+    pub argument_bytes: u32,
+    pub lds: u32,
+    pub scratch: u32,
+    /// The kernel descriptor, where the loader has a copy that the host can read.
+    pub descriptor: Option<[u8; 64]>,
+}
+
+/// Enough room for any attribute that we ask for.
+#[derive(Clone, Copy)]
+#[repr(align(8))]
+pub struct Attribute(pub [u8; 64]);
+
+impl Attribute {
+    /// Zeros, unless `get` succeeds.
+    fn read(get: impl FnOnce(Ptr) -> u32) -> Self {
+        let mut value = Self([0; 64]);
+        if get((&raw mut value).cast()) == SUCCESS {
+            value
+        } else {
+            Self([0; 64])
+        }
+    }
+
+    /// The `index`th little-endian integer of `bytes` bytes.
+    pub fn integer(&self, bytes: usize, index: usize) -> u64 {
+        self.0[index * bytes..][..bytes]
+            .iter()
+            .rev()
+            .fold(0, |value, &byte| value << 8 | u64::from(byte))
+    }
+
+    pub fn u32(&self) -> u32 {
+        self.integer(4, 0) as u32
+    }
+
+    pub fn u64(&self) -> u64 {
+        self.integer(8, 0)
+    }
+
+    pub fn text(&self) -> &[u8] {
+        self.0.split(|&byte| byte == 0).next().unwrap_or_default()
+    }
+}
+
+impl Calls {
+    pub fn new() -> Option<Self> {
+        NEEDED
+            .iter()
+            .all(|function| function.real() != 0)
+            .then_some(Self(()))
+    }
+
+    fn system_info(self, attribute: u32) -> Attribute {
+        // SAFETY: the buffer is larger than the attribute.
+        Attribute::read(|value| unsafe { hsa_system_get_info::real(attribute, value) })
+    }
+
+    /// Also true while another thread is still inside the first `hsa_init`.
+    pub fn is_up(self) -> bool {
+        const VERSION_MAJOR: u32 = 0;
+        self.system_info(VERSION_MAJOR).u32() != 0
+    }
+
+    /// Adds a reference to the runtime, after any start-up in progress has ended.
+    pub fn init(self) -> bool {
+        // SAFETY: the call has no precondition.
+        unsafe { hsa_init::real() == SUCCESS }
+    }
+
+    /// Gives back the reference that [`Calls::init`] took.
+    pub fn shut_down(self) -> u32 {
+        // SAFETY: the call has no precondition.
+        unsafe { hsa_shut_down::real() }
+    }
+
+    pub fn ticks_per_second(self) -> u64 {
+        const TIMESTAMP_FREQUENCY: u32 = 3;
+        self.system_info(TIMESTAMP_FREQUENCY).u64()
+    }
+
+    pub fn agents(self) -> Vec<u64> {
+        // SAFETY: the callback has the type that the function expects.
+        gather(|callback, data| unsafe { hsa_iterate_agents::real(callback, data) })
+    }
+
+    pub fn agent_info(self, agent: u64, attribute: u32) -> Attribute {
+        // SAFETY: callers ask only for attributes of at most 64 bytes.
+        Attribute::read(|value| unsafe { hsa_agent_get_info::real(agent, attribute, value) })
+    }
+
+    /// A signal that raises no interrupt, and so uses none of the driver's few events.
+    pub fn create_signal(self) -> Option<Signal> {
+        const GPU_ONLY: u64 = 1;
+        // SAFETY: the list of consumers is empty, and the buffer is larger than a handle.
+        let handle = Attribute::read(|signal| unsafe {
+            hsa_amd_signal_create::real(1, 0, null_mut(), GPU_ONLY, signal)
+        });
+        // SAFETY: it is ours, and is forgotten when we destroy it or the runtime shuts down.
+        unsafe { Signal::new(handle.u64()) }
+    }
+
+    pub fn destroy_signal(self, signal: Signal) {
+        // SAFETY: it is ours, and the GPU has finished with it.
+        unsafe { hsa_signal_destroy::real(signal.handle()) };
+    }
+
+    /// Never undone: it has no getter, and HIP remembers having turned it on.
+    pub fn enable_copy_times(self) {
+        // SAFETY: the call has no precondition.
+        unsafe { hsa_amd_profiling_async_copy_enable::real(true) };
+    }
+
+    /// In system ticks.
+    pub fn copy_times(self, signal: Signal) -> (u64, u64) {
+        // SAFETY: the buffer is larger than the two times.
+        let times = Attribute::read(|times| unsafe {
+            hsa_amd_profiling_get_async_copy_time::real(signal.handle(), times)
+        });
+        (times.integer(8, 0), times.integer(8, 1))
+    }
+
+    /// In system ticks.
+    pub fn dispatch_times(self, agent: u64, signal: Signal) -> (u64, u64) {
+        let convert = |tick| {
+            // SAFETY: the buffer is larger than a time.
+            Attribute::read(|time| unsafe {
+                hsa_amd_profiling_convert_tick_to_system_domain::real(agent, tick, time)
+            })
+            .u64()
+        };
+        match signal.ticks() {
+            (0, _) | (_, 0) => (0, 0),
+            (start, end) => {
+                // Converting the end may resample the clocks. Both must use the same sample.
+                let end = convert(end);
+                (convert(start), end)
+            }
+        }
+    }
+
+    /// The agent whose memory holds `address`, or 0 for the host's ordinary or pinned memory.
+    pub fn owner(self, address: Ptr) -> u64 {
+        const ALLOCATED: u64 = 1;
+        const IMPORTED: u64 = 4;
+        let mut info = Attribute([0; 64]);
+        // The structure starts with its own size. 48 bytes reach as far as the owner.
+        info.0[0] = 48;
+        // SAFETY: the buffer is larger than the size that it declares, and no list is asked for.
+        unsafe {
+            hsa_amd_pointer_info::real(
+                address,
+                (&raw mut info).cast(),
+                null_mut(),
+                null_mut(),
+                null_mut(),
+            )
+        };
+        if matches!(info.integer(4, 1), ALLOCATED | IMPORTED) {
+            info.integer(8, 5)
+        } else {
+            0
+        }
+    }
+
+    /// The kernels of one frozen executable, or of all that are loaded.
+    pub fn kernels(self, executable: Option<u64>) -> Vec<KernelSymbol> {
+        unsafe extern "C" fn each_executable(executable: u64, kernels: *mut c_void) -> u32 {
+            // SAFETY: it is the vector that is passed below.
+            Calls(()).add_kernels(executable, unsafe { &mut *kernels.cast() });
+            SUCCESS
+        }
+        let loader = self.loader();
+        let mut kernels: Vec<KernelSymbol> = Vec::new();
+        match (executable, loader.iterate_executables) {
+            (Some(executable), _) => self.add_kernels(executable, &mut kernels),
+            (None, Some(iterate)) => {
+                // SAFETY: the callback has the type that the function expects. Meanwhile the loader holds its lock.
+                _ = unsafe { iterate(each_executable as Ptr, (&raw mut kernels).cast()) }
+            }
+            (None, None) => {}
+        }
+        // This takes the loader's lock, so it cannot be done inside the iteration.
+        if let Some(query) = loader.query_host_address {
+            for kernel in &mut kernels {
+                // SAFETY: the buffer is larger than an address.
+                let copy =
+                    Attribute::read(|copy| unsafe { query(kernel.kernel_object, copy) }).u64();
+                // SAFETY: it is the loader's readable copy of a descriptor. Our caller holds off unloading.
+                kernel.descriptor = unsafe { (copy as *const [u8; 64]).as_ref() }.copied();
+            }
+        }
+        kernels
+    }
+
+    fn add_kernels(self, executable: u64, kernels: &mut Vec<KernelSymbol>) {
+        unsafe extern "C" fn each_symbol(
+            _executable: u64,
+            symbol: u64,
+            symbols: *mut c_void,
+        ) -> u32 {
+            // SAFETY: it is the vector that `gather` passes.
+            unsafe { push_handle(symbol, symbols) }
+        }
+        // SAFETY: the callback has the type that the function expects.
+        let symbols = gather(|_, data| unsafe {
+            hsa_executable_iterate_symbols::real(executable, each_symbol as Ptr, data)
+        });
+        for symbol in symbols {
+            let info = |attribute| {
+                // SAFETY: the buffer is larger than each attribute that is asked for.
+                Attribute::read(|value| unsafe {
+                    hsa_executable_symbol_get_info::real(symbol, attribute, value)
+                })
+            };
+            // The kernel object is 0 until the executable is frozen.
+            if info(symbol::KIND).u32() != symbol::KERNEL || info(symbol::KERNEL_OBJECT).u64() == 0
+            {
+                continue;
+            }
+            let mut name = vec![0_u8; info(symbol::NAME_LENGTH).u32() as usize + 1];
+            // SAFETY: the buffer holds the name's length.
+            unsafe {
+                hsa_executable_symbol_get_info::real(symbol, symbol::NAME, name.as_mut_ptr().cast())
+            };
+            kernels.push(KernelSymbol {
+                name,
+                agent: info(symbol::AGENT).u64(),
+                kernel_object: info(symbol::KERNEL_OBJECT).u64(),
+                argument_bytes: info(symbol::ARGUMENT_BYTES).u32(),
+                lds: info(symbol::LDS).u32(),
+                scratch: info(symbol::SCRATCH).u32(),
+                descriptor: None,
+            });
+        }
+    }
+
+    fn loader(self) -> Loader {
+        const AMD_LOADER: u16 = 0x201;
+        let mut table = Loader::default();
+        // SAFETY: the runtime writes at most the size that it is given, and only function addresses.
+        unsafe {
+            hsa_system_get_major_extension_table::real(
+                AMD_LOADER,
+                1,
+                size_of::<Loader>() as u64,
+                (&raw mut table).cast(),
+            );
+        }
+        table
+    }
+}
+
+/// `hsa_ven_amd_loader_1_03_pfn_t`.
+#[repr(C)]
+#[derive(Default)]
+struct Loader {
+    query_host_address: Option<unsafe extern "C" fn(u64, Ptr) -> u32>,
+    _unused: [usize; 5],
+    iterate_executables: Option<unsafe extern "C" fn(Ptr, Ptr) -> u32>,
+}
+
+/// `hsa_executable_symbol_info_t`, and the one kind of symbol that matters.
+mod symbol {
+    pub const KIND: u32 = 0;
+    pub const NAME_LENGTH: u32 = 1;
+    pub const NAME: u32 = 2;
+    pub const ARGUMENT_BYTES: u32 = 11;
+    pub const LDS: u32 = 13;
+    pub const SCRATCH: u32 = 14;
+    pub const AGENT: u32 = 20;
+    pub const KERNEL_OBJECT: u32 = 22;
+    pub const KERNEL: u32 = 1;
+}
+
+/// Collects the handles of an iteration, which `iterate` starts with the callback and data given.
+fn gather(iterate: impl FnOnce(Ptr, Ptr) -> u32) -> Vec<u64> {
+    let mut handles = Vec::new();
+    iterate(push_handle as Ptr, (&raw mut handles).cast());
+    handles
+}
+
+/// # Safety
+/// `handles` is the data that [`gather`] gave.
+unsafe extern "C" fn push_handle(handle: u64, handles: *mut c_void) -> u32 {
+    // SAFETY: the caller's promise.
+    unsafe { &mut *handles.cast::<Vec<u64>>() }.push(handle);
+    SUCCESS
+}

@@ -1,0 +1,117 @@
+//! What happens to a dispatch or a copy as the program hands it to the GPU.
+
+use wavetap_wire::message::{Dispatch, MemoryCopy};
+use wavetap_wire::{Lost, Sources};
+
+use super::Hsa;
+use super::abi::{Kind, Packet, Queue, Signal};
+use super::calls::{Calls, SUCCESS};
+use super::flights::Flight;
+use super::hold::Editor;
+use crate::api::Ptr;
+use crate::process::guarded;
+use crate::thread::{self, Thread};
+
+impl Editor for &Hsa {
+    fn edit(&mut self, queue: Queue, packet: Packet) {
+        let Some(thread) = self.tracing(Sources::KERNELS) else {
+            return;
+        };
+        match packet.kind() {
+            Kind::Dispatch => _ = guarded(|| self.dispatch(thread, queue, packet)),
+            Kind::Unknown => thread::lose(Lost::UnknownPackets, 1),
+            Kind::Invalid | Kind::NoKernel => {}
+        }
+    }
+
+    fn missed(&mut self, count: u64) {
+        if count > 0 && self.tracing(Sources::KERNELS).is_some() {
+            thread::lose(Lost::UnseenPackets, count);
+        }
+    }
+}
+
+/// One end of a copy.
+#[derive(Clone, Copy)]
+pub struct Side {
+    pub address: Ptr,
+    pub agent: u64,
+}
+
+impl Hsa {
+    fn dispatch(&self, thread: &Thread, queue: Queue, packet: Packet) {
+        let launch = packet.launch();
+        let (kernel_object, queue_id) = (launch.kernel_object, queue.id());
+        let announced = thread.submit::<_, 11>(Lost::Dispatches, |work| Dispatch {
+            work,
+            kernel_object,
+            queue: queue_id,
+            grid: launch.grid,
+            workgroup: launch.workgroup,
+            lds: launch.lds,
+            scratch: launch.scratch,
+        });
+        let Some(id) = announced else { return };
+        queue.enable_profiling();
+        let flight = |signal| Flight {
+            generation: thread.generation(),
+            id,
+            signal,
+            kernel_object,
+            queue: queue_id,
+        };
+        if let Some(signal) = launch.signal {
+            self.flights.add_borrowed(flight(signal));
+        } else if let Some(signal) = self.flights.take_signal() {
+            packet.set_signal(signal);
+            self.flights.add_own(flight(signal));
+        }
+    }
+
+    /// Runs `start`, which begins a copy that ends by dropping `signal`. `describe` gives its
+    /// source, destination and size, and is called only if copies are recorded.
+    pub fn copy(
+        &self,
+        signal: Option<Signal>,
+        describe: impl FnOnce() -> Option<(Side, Side, u64)>,
+        start: impl FnOnce() -> u32,
+    ) -> u32 {
+        let announce = |thread: &Thread| {
+            let (signal, calls) = (signal?, Calls::new()?);
+            // The runtime does nothing for an empty copy, and leaves its signal alone.
+            let (source, destination, bytes) = describe().filter(|&(_, _, bytes)| bytes > 0)?;
+            // Callers may name one GPU for both ends, whichever way the data goes.
+            let agent = |side: Side| {
+                if source.agent == destination.agent {
+                    calls.owner(side.address)
+                } else {
+                    side.agent
+                }
+            };
+            let (source, destination) = (agent(source), agent(destination));
+            let id = thread.submit::<_, 8>(Lost::Copies, |work| MemoryCopy {
+                work,
+                source,
+                destination,
+                bytes,
+            })?;
+            let flight = Flight {
+                generation: thread.generation(),
+                id,
+                signal,
+                kernel_object: 0,
+                queue: 0,
+            };
+            self.flights.add_borrowed(flight);
+            Some(flight)
+        };
+        let flight = self
+            .tracing(Sources::COPIES)
+            .and_then(|thread| guarded(|| announce(thread))?);
+        let status = start();
+        if let Some(flight) = flight.filter(|_| status != SUCCESS) {
+            guarded(|| self.flights.refused(flight));
+        }
+        status
+    }
+}

@@ -1,0 +1,164 @@
+//! The objects that the dynamic loader has loaded.
+#![allow(unsafe_code)]
+
+use std::ffi::{CStr, CString, c_int, c_void};
+use std::ops::Range;
+use std::slice;
+
+/// A loaded object, which stays loaded for as long as this value exists.
+pub struct Library {
+    handle: *mut c_void,
+    /// What to add to an address in its headers.
+    pub bias: usize,
+    pub headers: Vec<libc::Elf64_Phdr>,
+}
+
+impl Library {
+    /// The first object whose file name starts with `prefix`, wherever and however privately it was loaded.
+    pub fn find(prefix: &str) -> Option<Self> {
+        Self::each(|name| name.starts_with(prefix.as_bytes())).next()
+    }
+
+    /// The objects whose file names pass `wanted`. The program's own name is empty.
+    pub fn each(wanted: impl Fn(&[u8]) -> bool) -> impl Iterator<Item = Self> {
+        let mut found = Vec::new();
+        visit(&mut |object| {
+            // SAFETY: the loader gives a NUL-terminated name and `dlpi_phnum` headers.
+            let (path, headers) = unsafe {
+                (
+                    CStr::from_ptr(object.dlpi_name),
+                    slice::from_raw_parts(object.dlpi_phdr, object.dlpi_phnum.into()),
+                )
+            };
+            if path
+                .to_bytes()
+                .rsplit(|&byte| byte == b'/')
+                .next()
+                .is_some_and(&wanted)
+            {
+                found.push((path.to_owned(), object.dlpi_addr as usize, headers.to_vec()));
+            }
+            true
+        });
+        found
+            .into_iter()
+            .filter_map(|(path, bias, headers)| Self::open(&path, bias, headers))
+    }
+
+    /// The list shows an object before it is relocated. Opening it waits for that to end.
+    fn open(path: &CString, bias: usize, headers: Vec<libc::Elf64_Phdr>) -> Option<Self> {
+        let path = if path.is_empty() {
+            std::ptr::null()
+        } else {
+            path.as_ptr()
+        };
+        // SAFETY: the path is null or NUL-terminated, and `RTLD_NOLOAD` runs no new code.
+        let handle = unsafe { libc::dlopen(path, libc::RTLD_LAZY | libc::RTLD_NOLOAD) };
+        if handle.is_null() {
+            forget_error();
+            return None;
+        }
+        let library = Self {
+            handle,
+            bias,
+            headers,
+        };
+        // SAFETY: a handle is a `link_map`, whose first field is the bias.
+        let opened_bias = unsafe { *handle.cast::<usize>() };
+        // They differ if the object was unloaded and loaded again since it was listed.
+        (opened_bias == bias).then_some(library)
+    }
+
+    /// The address of a function that this very object exports.
+    pub fn function(&self, name: &CStr) -> Option<usize> {
+        // SAFETY: the handle is open and the name is NUL-terminated.
+        let address = unsafe { libc::dlsym(self.handle, name.as_ptr()) } as usize;
+        if address == 0 {
+            forget_error();
+        }
+        self.segment(address, libc::PF_X).map(|_| address)
+    }
+
+    /// Up to `limit` bytes of this object's code.
+    pub fn code(&self, address: usize, limit: usize) -> &[u8] {
+        let Some(segment) = self.segment(address, libc::PF_X | libc::PF_R) else {
+            return &[];
+        };
+        // SAFETY: the range is inside a readable segment, which is mapped while the handle is open.
+        unsafe { slice::from_raw_parts(address as *const u8, limit.min(segment.end - address)) }
+    }
+
+    /// The loaded segment that holds `address`, if it has all of `flags`.
+    pub fn segment(&self, address: usize, flags: u32) -> Option<Range<usize>> {
+        let loaded = self
+            .headers
+            .iter()
+            .filter(|h| h.p_type == libc::PT_LOAD && h.p_flags & flags == flags);
+        loaded
+            .map(|header| self.range(header))
+            .find(|range| range.contains(&address))
+    }
+
+    /// Its first executable segment.
+    pub fn main_code(&self) -> Option<Range<usize>> {
+        let code = self
+            .headers
+            .iter()
+            .find(|h| h.p_type == libc::PT_LOAD && h.p_flags & libc::PF_X != 0);
+        code.map(|header| self.range(header))
+    }
+
+    pub fn range(&self, header: &libc::Elf64_Phdr) -> Range<usize> {
+        let start = self.bias.wrapping_add(header.p_vaddr as usize);
+        start..start + header.p_memsz as usize
+    }
+
+    /// Keeps the object loaded for good, because our hooks will call into it.
+    pub fn pin(mut self) {
+        self.headers = Vec::new();
+        std::mem::forget(self);
+    }
+}
+
+impl Drop for Library {
+    fn drop(&mut self) {
+        // SAFETY: the handle is open, and this is its only close.
+        unsafe { libc::dlclose(self.handle) };
+    }
+}
+
+/// How many objects have been loaded so far, counting those since unloaded.
+pub fn load_count() -> u64 {
+    let mut count = 0;
+    visit(&mut |object| {
+        count = object.dlpi_adds;
+        false
+    });
+    count
+}
+
+/// Keeps our failure out of the program's next `dlerror`.
+fn forget_error() {
+    // SAFETY: the call has no precondition.
+    unsafe { libc::dlerror() };
+}
+
+/// Calls `visitor` for each object, until it says false.
+fn visit(mut visitor: &mut dyn FnMut(&libc::dl_phdr_info) -> bool) {
+    unsafe extern "C" fn step(
+        object: *mut libc::dl_phdr_info,
+        _: usize,
+        visitor: *mut c_void,
+    ) -> c_int {
+        // SAFETY: the loader passes a valid description, and the pointer that `visit` gave it.
+        let (object, visitor) = unsafe {
+            (
+                &*object,
+                &mut *visitor.cast::<&mut dyn FnMut(&libc::dl_phdr_info) -> bool>(),
+            )
+        };
+        c_int::from(!visitor(object))
+    }
+    // SAFETY: `step` uses the pointer only during this call, as the type that it has here.
+    unsafe { libc::dl_iterate_phdr(Some(step), (&raw mut visitor).cast()) };
+}

@@ -1,0 +1,8 @@
+//! Finding a runtime in the process, and putting hooks in the path of its callers.
+
+mod decode;
+pub mod imports;
+mod library;
+pub mod table;
+
+pub use library::{Library, load_count};

@@ -1,0 +1,461 @@
+//! The hot path: each thread's ring, and the record of a call.
+//!
+//! A thread caches what it needs of the recording in thread-local storage, with no reference
+//! count. It marks its [`Slot`] busy and checks the generation before each use of the channel; a
+//! detach changes the generation, then waits for every slot to be idle before it unmaps.
+#![allow(unsafe_code)]
+
+use std::cell::Cell;
+use std::ffi::c_void;
+use std::ptr;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU32, compiler_fence};
+use std::time::{Duration, Instant};
+
+use wavetap_wire::message::{self, Body, Header, Work};
+use wavetap_wire::{Clock, Lost, Producer, Push, RINGS, Ring, Sources};
+
+use crate::api::Function;
+use crate::process::{self, Generation, OFF};
+use crate::session::{FULL_RING_PAUSE, Session};
+use crate::{service, sys};
+
+/// Correlation ids are taken in blocks, so that threads do not contend for the counter.
+const IDS_AT_A_TIME: u64 = 1024;
+
+/// Runs `call`, which is the runtime's own `function`, and records it if that was asked for.
+#[inline(always)]
+pub fn traced<R>(function: &'static Function, stream: u64, call: impl FnOnce() -> R) -> R {
+    let _scope = Scope::enter(function, stream);
+    call()
+}
+
+/// This thread, if a recording is on.
+#[inline(always)]
+pub fn recording() -> Option<&'static Thread> {
+    let generation = process::generation();
+    if generation == OFF {
+        return None;
+    }
+    let thread = this_thread();
+    (thread.generation.get() == generation || thread.bind()).then_some(thread)
+}
+
+/// A number that no other living thread has. Never 0.
+#[inline]
+pub fn identity() -> usize {
+    ptr::from_ref(this_thread()) as usize
+}
+
+/// The source of the outermost hooked call that this thread is in, if it is in one.
+#[inline]
+pub fn outer_source() -> Sources {
+    this_thread()
+        .outer
+        .get()
+        .map_or(Sources::NONE, |outer| outer.function.source)
+}
+
+/// Counts a loss in the current recording, if there is one.
+#[cold]
+pub fn lose(what: Lost, count: u64) {
+    process::guarded(|| {
+        process::get()
+            .sessions
+            .current()
+            .map(|session| session.lose(what, count))
+    });
+}
+
+/// Not `Sync`, so a reference cannot leave the thread that it describes.
+pub struct Thread {
+    generation: Cell<Generation>,
+    sources: Cell<Sources>,
+    clock: Cell<Clock>,
+    tid: Cell<u32>,
+    next_id: Cell<u64>,
+    end_of_ids: Cell<u64>,
+    outer: Cell<Option<Outer>>,
+    /// `None` if every ring is taken.
+    link: Cell<Option<Link>>,
+    producer: Cell<Option<Producer>>,
+}
+
+/// The outermost call in progress. GPU work is put down to it.
+#[derive(Clone, Copy)]
+struct Outer {
+    function: &'static Function,
+    correlation: u64,
+    stream: u64,
+}
+
+/// `session` and `ring` may be used only inside [`Thread::with_session`].
+#[derive(Clone, Copy)]
+struct Link {
+    slot: &'static Slot,
+    session: *const Session,
+    ring: Ring<'static>,
+}
+
+#[inline(always)]
+fn this_thread() -> &'static Thread {
+    thread_local! {
+        static THREAD: Thread = const {
+            Thread {
+                generation: Cell::new(OFF),
+                sources: Cell::new(Sources::NONE),
+                clock: Cell::new(Clock::Boot),
+                tid: Cell::new(0),
+                next_id: Cell::new(0),
+                end_of_ids: Cell::new(0),
+                outer: Cell::new(None),
+                link: Cell::new(None),
+                producer: Cell::new(None),
+            }
+        };
+    }
+    // SAFETY: the value has no destructor, so it lasts as long as the only thread that can use it.
+    unsafe { &*THREAD.with(ptr::from_ref) }
+}
+
+impl Thread {
+    #[inline]
+    pub fn records(&self, sources: Sources) -> bool {
+        self.sources.get().has_any(sources)
+    }
+
+    pub fn generation(&self) -> Generation {
+        self.generation.get()
+    }
+
+    /// Announces GPU work. Gives its id, or `None` if the message was lost or the recording is over.
+    #[inline]
+    pub fn submit<T: Body, const N: usize>(
+        &self,
+        kind: Lost,
+        body: impl FnOnce(Work) -> T,
+    ) -> Option<u64> {
+        let outer = self.outer.get();
+        self.with_session(kind, |session, ring| {
+            let counter = if kind == Lost::Copies {
+                &session.next_copy
+            } else {
+                &session.next_dispatch
+            };
+            let work = Work {
+                id: counter.fetch_add(1, Relaxed),
+                correlation: outer.map_or(0, |outer| outer.correlation),
+                stream: outer.map_or(0, |outer| outer.stream),
+                stamp: sys::stamp(self.clock.get()),
+            };
+            let function = outer.map_or(Header::NO_FUNCTION, |outer| outer.function.id);
+            let message = body(work).encode::<N>(function, self.tid.get());
+            self.push(session, ring, &message, kind).then_some(work.id)
+        })
+        .flatten()
+    }
+
+    #[inline(always)]
+    fn write(&self, message: &[u64]) {
+        self.with_session(Lost::Calls, |session, ring| {
+            self.push(session, ring, message, Lost::Calls)
+        });
+    }
+
+    /// Runs `work` if the recording is still on. A thread that cannot write counts one `loss`.
+    #[inline(always)]
+    fn with_session<T>(&self, loss: Lost, work: impl FnOnce(&Session, Ring<'_>) -> T) -> Option<T> {
+        let Some(link) = self.link.get() else {
+            lose(loss, 1);
+            return None;
+        };
+        let interrupted = link.slot.busy.load(Relaxed);
+        link.slot.busy.store(true, Relaxed);
+        compiler_fence(SeqCst);
+        let mut result = None;
+        if process::generation() == self.generation.get() {
+            // SAFETY: the generation is current and the slot is busy, so the session is not yet dropped.
+            let session = unsafe { &*link.session };
+            if interrupted {
+                // This is a signal handler, and the code beneath it is halfway through a message.
+                session.lose(loss, 1);
+            } else {
+                result = Some(work(session, link.ring));
+            }
+        }
+        link.slot.busy.store(interrupted, Release);
+        result
+    }
+
+    #[inline(always)]
+    fn push(&self, session: &Session, ring: Ring<'_>, message: &[u64], loss: Lost) -> bool {
+        match self.try_push(ring, message) {
+            Push::Done => true,
+            outcome => self.push_slowly(session, ring, message, loss, outcome),
+        }
+    }
+
+    #[inline(always)]
+    fn try_push(&self, ring: Ring<'_>, message: &[u64]) -> Push {
+        let Some(mut producer) = self.producer.get() else {
+            return Push::Full;
+        };
+        let outcome = producer.push(ring, message);
+        self.producer.set(Some(producer));
+        outcome
+    }
+
+    #[cold]
+    fn push_slowly(
+        &self,
+        session: &Session,
+        ring: Ring<'_>,
+        message: &[u64],
+        loss: Lost,
+        mut outcome: Push,
+    ) -> bool {
+        let control = session.channel.control();
+        sys::keeping_errno(|| {
+            if outcome == Push::Filling {
+                control.recorder_bell.ring();
+            }
+            while outcome == Push::Full
+                && session.settings.wait_when_full
+                && !control.recorder.is_broken()
+            {
+                control.recorder_bell.ring();
+                std::thread::sleep(FULL_RING_PAUSE);
+                outcome = self.try_push(ring, message);
+            }
+        });
+        if outcome == Push::Full {
+            session.lose(loss, 1);
+            if control.recorder.is_broken() {
+                // A process that has not started the GPU has no agent thread to notice.
+                process::set_generation(OFF);
+            }
+        }
+        outcome != Push::Full
+    }
+
+    #[inline(always)]
+    fn new_correlation(&self) -> u64 {
+        if self.next_id.get() == self.end_of_ids.get() {
+            self.take_ids();
+        }
+        self.next_id.replace(self.next_id.get() + 1)
+    }
+
+    #[cold]
+    fn take_ids(&self) {
+        // A thread with no ring writes no id, so any will do.
+        let first = self.link.get().and_then(|_| {
+            self.with_session(Lost::Calls, |session, _| {
+                session.next_correlation.fetch_add(IDS_AT_A_TIME, Relaxed)
+            })
+        });
+        let (first, count) = first.map_or((0, 1), |first| (first, IDS_AT_A_TIME));
+        self.next_id.set(first);
+        self.end_of_ids.set(first + count);
+    }
+
+    /// Joins the current recording, and says whether there is one.
+    #[cold]
+    fn bind(&self) -> bool {
+        process::guarded(|| {
+            let process = process::get();
+            service::look_for_recorder(process);
+            let session = process.sessions.current()?;
+            if session.generation != process::generation() {
+                return None;
+            }
+            self.sources.set(session.settings.sources);
+            self.clock.set(session.settings.clock);
+            self.tid.set(sys::thread_id());
+            self.end_of_ids.set(self.next_id.get());
+            self.outer.set(None);
+
+            let slot = process
+                .threads
+                .keep_or_take(self.link.get().map(|link| link.slot));
+            self.link.set(slot.map(|(index, slot)| {
+                session.channel.control().use_ring(index);
+                // SAFETY: the ring is used only while the session is known to be alive. See `Link`.
+                let ring = unsafe {
+                    std::mem::transmute::<Ring<'_>, Ring<'static>>(session.channel.ring(index))
+                };
+                self.producer.set(Some(Producer::resume(ring)));
+                let name = message::Thread {
+                    tid: self.tid.get().into(),
+                }
+                .encode_with(&sys::thread_name());
+                // A name is not worth waiting for, and its absence loses no event.
+                let _ = self.try_push(ring, &name);
+                Link {
+                    slot,
+                    session: &*session,
+                    ring,
+                }
+            }));
+            self.generation.set(session.generation);
+            Some(())
+        })
+        .flatten()
+        .is_some()
+    }
+}
+
+/// A call in progress. Dropping it records the call, also when an exception passes through.
+struct Scope {
+    /// `None` if there is nothing to do at the end.
+    thread: Option<&'static Thread>,
+    function: &'static Function,
+    generation: Generation,
+    correlation: u64,
+    ancestor: u64,
+    start: u64,
+}
+
+impl Scope {
+    #[inline(never)]
+    fn enter(function: &'static Function, stream: u64) -> Self {
+        let idle = Self {
+            thread: None,
+            function,
+            generation: OFF,
+            correlation: 0,
+            ancestor: 0,
+            start: 0,
+        };
+        let Some(thread) = recording() else {
+            return idle;
+        };
+        let (recorded, outer) = (thread.records(function.source), thread.outer.get());
+        if !recorded && outer.is_some() {
+            return idle;
+        }
+        let correlation = thread.new_correlation();
+        if outer.is_none() {
+            thread.outer.set(Some(Outer {
+                function,
+                correlation,
+                stream,
+            }));
+        }
+        Self {
+            thread: Some(thread),
+            function,
+            generation: thread.generation.get(),
+            correlation,
+            ancestor: outer.map_or(0, |outer| outer.correlation),
+            start: if recorded {
+                sys::stamp(thread.clock.get())
+            } else {
+                0
+            },
+        }
+    }
+}
+
+impl Drop for Scope {
+    #[inline(never)]
+    fn drop(&mut self) {
+        let Some(thread) = self.thread else { return };
+        if thread.generation.get() != self.generation {
+            return;
+        }
+        if thread.records(self.function.source) {
+            let call = message::Call {
+                correlation: self.correlation,
+                start: self.start,
+                end: sys::stamp(thread.clock.get()),
+            };
+            let (function, tid) = (self.function.id, thread.tid.get());
+            match self.ancestor {
+                0 => thread.write(&call.encode::<4>(function, tid)),
+                ancestor => {
+                    thread.write(&message::InnerCall { call, ancestor }.encode::<5>(function, tid))
+                }
+            }
+        }
+        if self.ancestor == 0 {
+            thread.outer.set(None);
+            if self.function.waits {
+                // What the program has waited for must be in the trace even if it is killed next.
+                process::guarded(|| process::existing().map(|process| process.hsa.collect()));
+            }
+        }
+    }
+}
+
+/// The right to write to the ring of the same index, in every recording. Kept until the thread ends.
+#[derive(Default)]
+#[repr(align(128))]
+pub struct Slot {
+    taken: AtomicBool,
+    busy: AtomicBool,
+}
+
+pub struct Slots(Box<[Slot]>);
+
+impl Default for Slots {
+    fn default() -> Self {
+        Self((0..RINGS).map(|_| Slot::default()).collect())
+    }
+}
+
+impl Slots {
+    /// `held` is ignored if it came from the process that this one was forked from.
+    fn keep_or_take(&'static self, held: Option<&Slot>) -> Option<(usize, &'static Slot)> {
+        let slots = || {
+            self.0
+                .iter()
+                .enumerate()
+                .skip(wavetap_wire::DEFINITIONS_RING + 1)
+        };
+        let kept = held.and_then(|held| slots().find(|(_, slot)| ptr::eq(*slot, held)));
+        kept.or_else(|| {
+            let taken = slots()
+                .find(|(_, slot)| !slot.taken.load(Relaxed) && !slot.taken.swap(true, Acquire))?;
+            // SAFETY: the key is from `pthread_key_create`, or invalid and then refused.
+            unsafe {
+                libc::pthread_setspecific(EXIT_KEY.load(Relaxed), ptr::from_ref(taken.1).cast())
+            };
+            Some(taken)
+        })
+    }
+
+    /// After the generation has changed, waits until no thread can still be using the old session.
+    pub fn wait_until_idle(&self, limit: Duration) -> bool {
+        let deadline = Instant::now() + limit;
+        loop {
+            // Threads set `busy` with no fence. The pause lets such a store leave its processor.
+            std::thread::sleep(Duration::from_millis(1));
+            if self.0.iter().all(|slot| !slot.busy.load(Acquire)) {
+                return true;
+            }
+            if Instant::now() > deadline {
+                return false;
+            }
+        }
+    }
+}
+
+static EXIT_KEY: AtomicU32 = AtomicU32::new(u32::MAX);
+
+/// Runs once, as the library is loaded.
+pub fn initialize() {
+    extern "C" fn release_slot(_: *mut c_void) {
+        // A later destructor that makes a call binds again, and brings this one back.
+        let thread = this_thread();
+        thread.generation.set(OFF);
+        if let Some(link) = thread.link.take() {
+            link.slot.taken.store(false, Release);
+        }
+    }
+    let mut key = 0;
+    // SAFETY: the pointer is to a local, and the library that holds the destructor is never unloaded.
+    if unsafe { libc::pthread_key_create(&mut key, Some(release_slot)) } == 0 {
+        EXIT_KEY.store(key, Relaxed);
+    }
+}
