@@ -1,1 +1,23 @@
-//! Launches or attaches, drains the rings and writes the trace.
+//! Launches or attaches, drains the rings, converts clocks and hands out a trace's records.
+//!
+//! A [`Recorder`] does its work inside [`Recorder::wait`], on the caller's thread. It leaves signals,
+//! child processes and file names to the caller, and knows no output format. It may run as root, so
+//! it checks every word that a traced process gives it and opens no path that one names.
+
+mod attach;
+mod error;
+mod launch;
+mod link;
+mod options;
+mod output;
+mod procfs;
+mod recorder;
+mod sys;
+mod timeline;
+mod translate;
+
+pub use error::Error;
+pub use options::{Options, Source, WhenFull};
+pub use output::Sink;
+pub use recorder::{Recorder, Wake};
+pub use wavetap_inject::Target;

@@ -1,0 +1,236 @@
+//! The recorder's end of one process's channel.
+
+use std::io;
+use std::os::fd::OwnedFd;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::{Arc, mpsc};
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
+
+use nix::sys::eventfd::EventFd;
+use nix::sys::signal::{SigSet, SigmaskHow};
+use wavetap_trace::{Loss, ProcessKey, Record};
+use wavetap_wire::{AgentState, Channel, Consumer, Control, Corrupt, DEFINITIONS_RING, Lost};
+
+use crate::output::{Output, Sink};
+use crate::procfs;
+use crate::timeline::{self, Timeline};
+use crate::translate::{Clocks, Translator};
+
+/// When the agent's thread dies with its process, the other threads may still write for a moment.
+const LAST_WORDS: Duration = Duration::from_millis(100);
+
+/// A channel whose lifeline is held. Dropping it tells the agent that the recorder is gone.
+pub struct Line {
+    channel: Arc<Channel>,
+    stop: Arc<AtomicBool>,
+    thread: Option<JoinHandle<()>>,
+}
+
+impl Line {
+    /// Starts the thread that holds the lifeline, and that passes the agent's bell on to `waker`.
+    pub fn hold(channel: Channel, waker: Arc<EventFd>) -> io::Result<Self> {
+        let (channel, stop) = (Arc::new(channel), Arc::new(AtomicBool::new(false)));
+        let (held, is_held) = mpsc::channel();
+        let (its_channel, its_stop) = (channel.clone(), stop.clone());
+        let work = move || {
+            let control = its_channel.control();
+            let _lifeline = control.recorder.hold();
+            let mut rung = control.recorder_bell.count();
+            let _ = held.send(());
+            while !its_stop.load(Acquire) {
+                // The limit is for a target that resets the bell under us.
+                control.recorder_bell.wait(rung, Duration::from_secs(5));
+                rung = control.recorder_bell.count();
+                let _ = waker.write(1);
+            }
+        };
+        // The caller's signals are the caller's to receive.
+        let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK)?;
+        let thread = std::thread::Builder::new()
+            .name("lifeline".into())
+            .stack_size(128 << 10)
+            .spawn(work);
+        mask.thread_set_mask()?;
+        let line = Self {
+            channel,
+            stop,
+            thread: Some(thread?),
+        };
+        is_held.recv().map_err(io::Error::other)?;
+        Ok(line)
+    }
+
+    pub fn control(&self) -> &Control {
+        self.channel.control()
+    }
+}
+
+impl Drop for Line {
+    fn drop(&mut self) {
+        self.control().request_detach();
+        self.stop.store(true, Release);
+        self.control().recorder_bell.ring();
+        self.thread.take().map(JoinHandle::join);
+    }
+}
+
+pub struct Link {
+    pub pid: u32,
+    pub key: ProcessKey,
+    pub line: Line,
+    /// Readable once the process has exited. `None` on a kernel without such descriptors.
+    pub pidfd: Option<OwnedFd>,
+    pub exited: bool,
+    consumers: Vec<Consumer>,
+    translator: Translator,
+    stamp_offset: i64,
+    driver_offset: i64,
+    reported_lost: [u64; Lost::ALL.len()],
+    agent_gone_since: Option<Instant>,
+    corrupt: bool,
+}
+
+impl Link {
+    pub fn new<S: Sink>(
+        pid: u32,
+        pidfd: Option<OwnedFd>,
+        line: Line,
+        start: u64,
+        out: &mut Output<S>,
+    ) -> Self {
+        let key = out.new_process_key();
+        out.write(&Record::Process(procfs::describe(key, pid, start)));
+        let driver_offset = procfs::boot_time_offset("self");
+        Self {
+            pid,
+            key,
+            line,
+            pidfd,
+            exited: false,
+            consumers: Vec::new(),
+            translator: Translator::new(key),
+            stamp_offset: driver_offset.saturating_sub(procfs::boot_time_offset(pid)),
+            driver_offset,
+            reported_lost: Default::default(),
+            agent_gone_since: None,
+            corrupt: false,
+        }
+    }
+
+    pub fn has_started_gpu(&self) -> bool {
+        self.translator.has_agents()
+    }
+
+    /// Whether nothing more will be written. Drain once more after this says so.
+    pub fn is_over(&mut self) -> bool {
+        let control = self.line.control();
+        if control.agent.is_broken() {
+            self.agent_gone_since.get_or_insert_with(Instant::now);
+        }
+        self.exited
+            || self.corrupt
+            || control.state() == AgentState::Detached
+            || self
+                .agent_gone_since
+                .is_some_and(|since| since.elapsed() > LAST_WORDS)
+    }
+
+    /// Empties the rings through `buffer`, and gives the most words that any one of them held.
+    pub fn drain<S: Sink>(
+        &mut self,
+        timeline: Option<&Timeline>,
+        buffer: &mut Vec<u64>,
+        out: &mut Output<S>,
+    ) -> usize {
+        if self.corrupt {
+            return 0;
+        }
+        self.try_drain(self.clocks(timeline), buffer, out).unwrap_or_else(|corrupt| {
+            self.corrupt = true;
+            let at = timeline::now();
+            out.note(Some(self.key), format!("its recording ends at {at} ns, and what it wrote just before may be lost: {corrupt}"));
+            0
+        })
+    }
+
+    fn try_drain<S: Sink>(
+        &mut self,
+        clocks: Clocks<'_>,
+        buffer: &mut Vec<u64>,
+        out: &mut Output<S>,
+    ) -> Result<usize, Corrupt> {
+        let channel = &self.line.channel;
+        let rings = channel.control().rings_used().max(self.consumers.len());
+        self.consumers.resize(rings, Consumer::default());
+        // The threads' positions are read before the definitions' ring, which is emptied first. So
+        // whatever a message refers to has been defined by the time that it is translated.
+        let mut heads: Vec<u64> = (0..rings).map(|index| channel.ring(index).head()).collect();
+        heads[DEFINITIONS_RING] = channel.ring(DEFINITIONS_RING).head();
+
+        let mut most = 0;
+        for (index, (consumer, head)) in self.consumers.iter_mut().zip(heads).enumerate() {
+            consumer.take(channel.ring(index), head, buffer)?;
+            most = most.max(buffer.len());
+            self.translator.translate(buffer, clocks, out)?;
+        }
+        Ok(most)
+    }
+
+    /// Writes what has been lost since the last call.
+    pub fn report_losses<S: Sink>(&mut self, out: &mut Output<S>) {
+        for (kind, reported) in Lost::ALL.into_iter().zip(&mut self.reported_lost) {
+            let count = self.line.control().lost(kind).saturating_sub(*reported);
+            if count > 0 && !self.corrupt {
+                *reported += count;
+                let (what, why) = explain(kind);
+                out.write(&Record::Loss(Loss {
+                    process: self.key,
+                    what: what.into(),
+                    why: why.into(),
+                    count,
+                }));
+            }
+        }
+    }
+
+    pub fn finish<S: Sink>(
+        &mut self,
+        timeline: Option<&Timeline>,
+        buffer: &mut Vec<u64>,
+        out: &mut Output<S>,
+    ) {
+        // The second pass meets submissions whose ends the first one saw, if the process still runs.
+        for _ in 0..2 {
+            self.drain(timeline, buffer, out);
+        }
+        self.translator.finish(self.clocks(timeline), out);
+        self.report_losses(out);
+    }
+
+    fn clocks<'a>(&self, timeline: Option<&'a Timeline>) -> Clocks<'a> {
+        Clocks {
+            timeline,
+            stamp_offset: self.stamp_offset,
+            driver_offset: self.driver_offset,
+        }
+    }
+}
+
+fn explain(kind: Lost) -> (&'static str, &'static str) {
+    const NO_ROOM: &str = "a thread's ring was full, or over 1,023 threads needed one; `--when-full wait` cures the first";
+    match kind {
+        Lost::Calls => ("calls", NO_ROOM),
+        Lost::Dispatches => ("dispatches", NO_ROOM),
+        Lost::Copies => ("copies", NO_ROOM),
+        Lost::UnseenPackets => (
+            "queue packets",
+            "they may be kernels, and could not be held safely on their way to the GPU; `wavetap record` can hold those of any producer",
+        ),
+        Lost::UnknownPackets => (
+            "queue packets",
+            "they may be kernels, in a format that this wavetap does not know",
+        ),
+    }
+}

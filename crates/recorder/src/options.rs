@@ -1,0 +1,76 @@
+//! What to record, and how.
+
+use std::collections::BTreeSet;
+
+use wavetap_trace::domain;
+use wavetap_wire::Sources;
+
+#[derive(Clone, Debug)]
+pub struct Options {
+    pub sources: BTreeSet<Source>,
+    pub when_full: WhenFull,
+    /// Stamp with the system's clock call even where the faster time stamp counter seems fit.
+    pub avoid_tsc: bool,
+}
+
+/// What a thread does when it makes records faster than the recorder takes them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum WhenFull {
+    Wait,
+    /// Drop the record, and count it.
+    Drop,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Source {
+    HipRuntime,
+    HipCompiler,
+    HsaCore,
+    HsaAmd,
+    Kernels,
+    Copies,
+}
+
+/// Each source's bit for the agent, and its name in a trace: for calls, their domain.
+const SOURCES: [(Source, Sources, &str); 6] = [
+    (
+        Source::HipRuntime,
+        Sources::HIP_RUNTIME,
+        domain::HIP_RUNTIME,
+    ),
+    (
+        Source::HipCompiler,
+        Sources::HIP_COMPILER,
+        domain::HIP_COMPILER,
+    ),
+    (Source::HsaCore, Sources::HSA_CORE, domain::HSA_CORE),
+    (Source::HsaAmd, Sources::HSA_AMD, domain::HSA_AMD),
+    (Source::Kernels, Sources::KERNELS, "kernel"),
+    (Source::Copies, Sources::COPIES, "memory-copy"),
+];
+
+impl Options {
+    fn chosen(&self) -> impl Iterator<Item = &(Source, Sources, &'static str)> {
+        SOURCES
+            .iter()
+            .filter(|(source, ..)| self.sources.contains(source))
+    }
+
+    pub(crate) fn bits(&self) -> Sources {
+        self.chosen()
+            .fold(Sources::NONE, |bits, &(_, bit, _)| bits.with(bit))
+    }
+
+    pub(crate) fn option_names(&self) -> Vec<String> {
+        self.chosen()
+            .map(|(.., name)| format!("{name}-trace"))
+            .collect()
+    }
+}
+
+pub(crate) fn domain_of(bit: Sources) -> Option<&'static str> {
+    SOURCES
+        .iter()
+        .find(|&&(_, known, _)| known == bit)
+        .map(|&(.., name)| name)
+}

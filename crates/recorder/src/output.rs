@@ -1,0 +1,93 @@
+//! Where records go, and the numbering that all of a trace's processes share.
+
+use std::collections::HashMap;
+use std::io;
+
+use wavetap_trace::{Function, FunctionId, Note, ProcessKey, Record};
+
+/// Receives a trace's records, each definition before its first use.
+pub trait Sink {
+    fn write(&mut self, record: &Record) -> io::Result<()>;
+
+    /// Called about once a second. What was written should now survive the recorder's death.
+    fn flush(&mut self) -> io::Result<()>;
+}
+
+pub(crate) struct Output<S> {
+    pub sink: S,
+    /// The sink's first error. Nothing is written after it.
+    pub failure: Option<io::Error>,
+    functions: HashMap<(&'static str, String), FunctionId>,
+    processes: u32,
+}
+
+impl<S: Sink> Output<S> {
+    pub fn new(sink: S) -> Self {
+        Self {
+            sink,
+            failure: None,
+            functions: HashMap::new(),
+            processes: 0,
+        }
+    }
+
+    #[inline]
+    pub fn write(&mut self, record: &Record) {
+        if self.failure.is_none()
+            && let Err(error) = self.sink.write(record)
+        {
+            self.failure = Some(error);
+        }
+    }
+
+    pub fn flush(&mut self) {
+        if self.failure.is_none() {
+            self.failure = self.sink.flush().err();
+        }
+    }
+
+    pub fn note(&mut self, process: Option<ProcessKey>, text: impl Into<String>) {
+        self.write(&Record::Note(Note {
+            process,
+            text: text.into(),
+        }));
+    }
+
+    pub fn new_process_key(&mut self) -> ProcessKey {
+        self.processes += 1;
+        ProcessKey(self.processes - 1)
+    }
+
+    pub fn has_processes(&self) -> bool {
+        self.processes > 0
+    }
+
+    /// Defines the function, unless another process already has.
+    pub fn function(&mut self, domain: &'static str, name: &str) -> FunctionId {
+        let new = FunctionId(self.functions.len() as u32);
+        let id = *self
+            .functions
+            .entry((domain, name.to_owned()))
+            .or_insert(new);
+        if id == new {
+            self.write(&Record::Function(Function {
+                id,
+                domain: domain.into(),
+                name: name.into(),
+            }));
+        }
+        id
+    }
+}
+
+#[cfg(test)]
+impl Sink for Vec<Record> {
+    fn write(&mut self, record: &Record) -> io::Result<()> {
+        self.push(record.clone());
+        Ok(())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}

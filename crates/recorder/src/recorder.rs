@@ -1,0 +1,364 @@
+//! The loop that keeps every process's rings empty.
+
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::path::Path;
+use std::process::Command;
+use std::sync::Arc;
+use std::time::{Duration, Instant, SystemTime};
+
+use nix::errno::Errno;
+use nix::poll::{PollFd, PollFlags, ppoll};
+use nix::sys::eventfd::{EfdFlags, EventFd};
+use nix::sys::memfd::{MFdFlags, memfd_create};
+use nix::unistd::Pid;
+use wavetap_inject::Target;
+use wavetap_trace::{End, Record, Recording};
+use wavetap_wire::{Channel, Clock, RING_WORDS, Settings};
+
+use crate::launch::{Caller, Listener};
+use crate::link::{Line, Link};
+use crate::output::{Output, Sink};
+use crate::timeline::{self, Sample, Timeline};
+use crate::{Error, Options, WhenFull, attach, sys};
+
+/// Rings are emptied this often when they fill fast, and slower otherwise. A filling ring also wakes us.
+const BUSY_PAUSE: Duration = Duration::from_micros(200);
+const IDLE_PAUSE: Duration = Duration::from_millis(100);
+const FLUSH_INTERVAL: Duration = Duration::from_secs(1);
+/// How long a detach may take. The agent gives the GPU two seconds of it.
+const DETACH_LIMIT: Duration = Duration::from_secs(10);
+
+/// Why [`Recorder::wait`] returned.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Wake {
+    /// The descriptor at this position is readable or closed.
+    Ready(usize),
+    Deadline,
+    /// Every attached process has exited or left, or the sink has failed. Never said of launched ones.
+    Over,
+}
+
+/// One recording, of any number of processes.
+pub struct Recorder<S> {
+    settings: Settings,
+    attached: bool,
+    out: Output<S>,
+    first_sample: Sample,
+    /// Made when the first process joins, if stamps are counter ticks.
+    timeline: Option<Timeline>,
+    listener: Option<Listener>,
+    links: Vec<Link>,
+    waker: Arc<EventFd>,
+    buffer: Vec<u64>,
+    pause: Duration,
+    flushed: Instant,
+    any_started_gpu: bool,
+}
+
+impl<S: Sink> Recorder<S> {
+    /// Records what `command` and its descendants do, once the caller has spawned it.
+    /// `agent` is the agent's library, at a path with no space or colon.
+    pub fn for_launch(
+        options: &Options,
+        sink: S,
+        command: &mut Command,
+        agent: &Path,
+    ) -> Result<Self, Error> {
+        let listener = Listener::new().map_err(Error::during("open a socket for the program"))?;
+        listener.prepare(command, agent);
+        Ok(Self {
+            listener: Some(listener),
+            ..Self::new(options, sink, false)?
+        })
+    }
+
+    /// Records the processes that are then passed to [`Recorder::attach`].
+    pub fn for_attach(options: &Options, sink: S) -> Result<Self, Error> {
+        Self::new(options, sink, true)
+    }
+
+    fn new(options: &Options, sink: S, attached: bool) -> Result<Self, Error> {
+        let waker = EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK);
+        let waker = Arc::new(waker.map_err(Error::during("make an event descriptor"))?);
+        let mut out = Output::new(sink);
+        out.write(&Record::Recording(Recording {
+            producer: concat!("wavetap ", env!("CARGO_PKG_VERSION")).into(),
+            host: nix::unistd::gethostname()
+                .unwrap_or_default()
+                .to_string_lossy()
+                .into_owned(),
+            attached,
+            sources: options.option_names(),
+            start: timeline::now(),
+            start_unix: SystemTime::UNIX_EPOCH
+                .elapsed()
+                .unwrap_or_default()
+                .as_nanos() as u64,
+        }));
+        Ok(Self {
+            settings: Settings {
+                sources: options.bits(),
+                wait_when_full: options.when_full == WhenFull::Wait,
+                clock: if options.avoid_tsc {
+                    Clock::Boot
+                } else {
+                    timeline::best_clock()
+                },
+            },
+            attached,
+            out,
+            first_sample: Sample::take(),
+            timeline: None,
+            listener: None,
+            links: Vec::new(),
+            waker,
+            buffer: Vec::new(),
+            pause: BUSY_PAUSE,
+            flushed: Instant::now(),
+            any_started_gpu: false,
+        })
+    }
+
+    pub fn sink(&mut self) -> &mut S {
+        &mut self.out.sink
+    }
+
+    /// Whether the sink has failed, which [`Recorder::finish`] will report.
+    pub fn has_failed(&self) -> bool {
+        self.out.failure.is_some()
+    }
+
+    /// Loads the library `agent` into `target`. Returns once recording has begun, and says whether
+    /// the process has started a GPU runtime yet.
+    pub fn attach(&mut self, target: &Target, agent: &[u8]) -> Result<bool, Error> {
+        let pidfd = target
+            .pidfd()
+            .try_clone_to_owned()
+            .map_err(Error::during("watch the process"))?;
+        let start = timeline::now();
+        let line = attach::start(target, agent, |file| self.open_line(file))?;
+        self.links.push(Link::new(
+            target.pid(),
+            Some(pidfd),
+            line,
+            start,
+            &mut self.out,
+        ));
+        self.drain();
+        Ok(self
+            .links
+            .iter()
+            .any(|link| link.pid == target.pid() && link.has_started_gpu()))
+    }
+
+    /// Records until one of `fds` is ready or `deadline` has passed.
+    pub fn wait(
+        &mut self,
+        fds: &[BorrowedFd<'_>],
+        deadline: Option<Instant>,
+    ) -> Result<Wake, Error> {
+        loop {
+            self.drain();
+            if self.attached && self.links.is_empty() {
+                return Ok(Wake::Over);
+            }
+            let left = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
+            if left == Some(Duration::ZERO) {
+                return Ok(Wake::Deadline);
+            }
+            if let Some(ready) =
+                self.sleep(fds, left.map_or(self.pause, |left| left.min(self.pause)))?
+            {
+                return Ok(Wake::Ready(ready));
+            }
+        }
+    }
+
+    /// Detaches from the processes that still run, and ends the trace. Gives back the sink, and
+    /// its error if it failed: then the recording stopped there, and the processes went on.
+    pub fn finish(mut self) -> (S, Option<io::Error>) {
+        self.listener = None;
+        let _ = self.sleep(&[], Duration::ZERO);
+        self.drain();
+        for link in &self.links {
+            if !self.attached {
+                self.out.note(
+                    Some(link.key),
+                    "it was still running when the program ended, and is recorded only up to then",
+                );
+            }
+            link.line.control().request_detach();
+        }
+        // A launched process that has not started the GPU has no agent thread to answer.
+        let deadline = Instant::now() + DETACH_LIMIT;
+        while self
+            .links
+            .iter()
+            .any(|link| link.line.control().agent.is_held())
+            && Instant::now() < deadline
+        {
+            let _ = self.sleep(&[], self.pause);
+            self.drain();
+        }
+        for link in std::mem::take(&mut self.links) {
+            if link.line.control().agent.is_held() {
+                self.out.note(Some(link.key), "it did not answer the request to detach, and may be stopped; it will detach by itself when it runs");
+            }
+            self.finish_link(link);
+        }
+        self.explain_emptiness();
+        self.out.write(&Record::End(End {
+            time: timeline::now(),
+        }));
+        (self.out.sink, self.out.failure)
+    }
+
+    fn explain_emptiness(&mut self) {
+        let reason = match (
+            self.any_started_gpu,
+            self.attached,
+            self.out.has_processes(),
+        ) {
+            (true, ..) => return,
+            (false, true, _) => {
+                "the process had no GPU runtime running while wavetap was attached\nhelp: check that this is the process that uses the GPU, and not its parent"
+            }
+            (false, false, true) => {
+                "no kernel or copy could be recorded: the program loaded HIP, but no GPU was started"
+            }
+            (false, false, false) => {
+                "the program never used HIP or HSA, or wavetap could not enter it\nhelp: it cannot enter a static or setuid program, or one started with a cleared environment; try `wavetap attach`"
+            }
+        };
+        self.out.note(None, reason);
+    }
+
+    fn drain(&mut self) {
+        if self.timeline.is_none() && self.settings.clock == Clock::Tsc && !self.links.is_empty() {
+            self.timeline = Some(Timeline::calibrate(self.first_sample));
+        }
+        self.timeline.iter_mut().for_each(Timeline::maintain);
+        let over: Vec<Link> = self.links.extract_if(.., Link::is_over).collect();
+        over.into_iter().for_each(|link| self.finish_link(link));
+
+        let drain =
+            |link: &mut Link| link.drain(self.timeline.as_ref(), &mut self.buffer, &mut self.out);
+        self.pause = match self.links.iter_mut().map(drain).max().unwrap_or(0) {
+            words if words > RING_WORDS / 4 => Duration::ZERO,
+            words if words > RING_WORDS / 16 => BUSY_PAUSE.max(self.pause / 2),
+            _ => (self.pause * 2).clamp(BUSY_PAUSE, IDLE_PAUSE),
+        };
+
+        if self.flushed.elapsed() >= FLUSH_INTERVAL {
+            self.links
+                .iter_mut()
+                .for_each(|link| link.report_losses(&mut self.out));
+            self.out.flush();
+            self.flushed = Instant::now();
+        }
+        if self.out.failure.is_some() {
+            // Each agent sees its lifeline break, and lets its program go on alone.
+            self.links.clear();
+            self.listener = None;
+        }
+    }
+
+    fn finish_link(&mut self, mut link: Link) {
+        link.finish(self.timeline.as_ref(), &mut self.buffer, &mut self.out);
+        self.any_started_gpu |= link.has_started_gpu();
+    }
+
+    /// Waits for anything to happen, and gives the position of one of `fds` that is ready.
+    fn sleep(&mut self, fds: &[BorrowedFd<'_>], limit: Duration) -> Result<Option<usize>, Error> {
+        let exits = self
+            .links
+            .iter()
+            .filter_map(|link| link.pidfd.as_ref().map(AsFd::as_fd));
+        let all = fds
+            .iter()
+            .copied()
+            .chain([self.waker.as_fd()])
+            .chain(self.listener.as_ref().map(Listener::fd))
+            .chain(exits);
+        let mut polled: Vec<_> = all.map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
+        match ppoll(&mut polled, Some(limit.into()), None) {
+            Ok(_) | Err(Errno::EINTR) => {}
+            Err(error) => return Err(Error::during("wait for the program")(error)),
+        }
+        let ready: Vec<bool> = polled.iter().map(|fd| fd.any().unwrap_or(true)).collect();
+        let (theirs, ours) = ready.split_at(fds.len());
+        let mut ours = ours.iter().copied();
+
+        if ours.next() == Some(true) {
+            let _ = self.waker.read();
+        }
+        let has_callers = self.listener.is_some() && ours.next() == Some(true);
+        for link in &mut self.links {
+            link.exited |= match link.pidfd {
+                Some(_) => ours.next() == Some(true),
+                None => {
+                    nix::sys::signal::kill(Pid::from_raw(link.pid as i32), None)
+                        == Err(Errno::ESRCH)
+                }
+            };
+        }
+        if has_callers {
+            self.accept();
+        }
+        Ok(theirs.iter().position(|&ready| ready))
+    }
+
+    fn accept(&mut self) {
+        while let Some(caller) = self
+            .listener
+            .as_ref()
+            .and_then(|listener| listener.accept().transpose())
+        {
+            let joined = match caller {
+                Ok(caller) => self.join(caller),
+                Err(error) => {
+                    // The caller stays in the queue, so the socket would wake us without end.
+                    self.listener = None;
+                    Err(format!(
+                        "processes that start from here on are not recorded: {error}"
+                    ))
+                }
+            };
+            if let Err(text) = joined {
+                self.out.note(None, text);
+            }
+        }
+    }
+
+    fn join(&mut self, caller: Caller) -> Result<(), String> {
+        let pid = caller.pid;
+        let fail = |error: io::Error| format!("process {pid} is not recorded: {error}");
+        let file = memfd_create(
+            c"wavetap",
+            MFdFlags::MFD_CLOEXEC | MFdFlags::MFD_ALLOW_SEALING,
+        );
+        let file = File::from(file.map_err(|error| fail(error.into()))?);
+        let line = self.open_line(&file).map_err(fail)?;
+        // One pid calls a second time only after an `exec`.
+        self.links
+            .iter_mut()
+            .for_each(|link| link.exited |= link.pid == pid);
+        // The process is described while it waits for us, so the pid is surely its own.
+        self.links.push(Link::new(
+            pid,
+            sys::pidfd(pid).ok(),
+            line,
+            timeline::now(),
+            &mut self.out,
+        ));
+        caller.send(&file).map_err(fail)
+    }
+
+    fn open_line(&self, file: &File) -> io::Result<Line> {
+        let channel = Channel::create(file)?;
+        channel.control().set_settings(self.settings);
+        Line::hold(channel, self.waker.clone())
+    }
+}

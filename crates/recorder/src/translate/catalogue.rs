@@ -1,0 +1,302 @@
+//! What a process has defined, and the small numbers that stand for its handles in the trace.
+//!
+//! Functions and kernels enter the trace at their first use: a library can load 100,000 kernels.
+
+use std::collections::{BTreeMap, HashMap};
+
+use wavetap_trace::{self as trace, AgentId, AgentKind, FunctionId, KernelId, ProcessKey, Record};
+use wavetap_wire::message::{self, Body, Message, Work};
+use wavetap_wire::{Corrupt, Sources};
+
+use crate::options::domain_of;
+use crate::output::{Output, Sink};
+
+/// The memory that one process's kernels may take here. Those defined beyond it have no name.
+const KERNEL_BYTES_LIMIT: usize = 512 << 20;
+/// Beyond this many, further streams or queues share a number.
+const HANDLES_LIMIT: usize = 1 << 20;
+const AGENTS_LIMIT: usize = 1024;
+const NAME_LIMIT: usize = 256;
+const PROPERTIES_LIMIT: usize = 256;
+
+#[derive(Clone, Default)]
+enum Function {
+    #[default]
+    Undefined,
+    Unused(Box<(&'static str, String)>),
+    Used(FunctionId),
+}
+
+struct Kernel {
+    facts: message::Kernel,
+    /// Empty once it is in the trace.
+    symbol: String,
+    id: Option<KernelId>,
+}
+
+pub struct Catalogue {
+    key: ProcessKey,
+    functions: Vec<Function>,
+    /// By id: the driver's node, and the kind.
+    agents: Vec<(u32, AgentKind)>,
+    agent_handles: HashMap<u64, AgentId>,
+    /// By address, in order of loading.
+    kernels: HashMap<u64, Vec<Kernel>>,
+    kernel_bytes: usize,
+    kernels_used: u32,
+    /// By handle: the stamps at which a stream with that handle was destroyed.
+    stream_ends: HashMap<u64, Vec<u64>>,
+    streams_ended: usize,
+    /// By handle, and which use of the handle (or for a per-thread stream, which thread).
+    streams: Numbering<(u64, usize)>,
+    queues: Numbering<u64>,
+}
+
+impl Catalogue {
+    pub fn new(key: ProcessKey) -> Self {
+        Self {
+            key,
+            functions: Vec::new(),
+            agents: Vec::new(),
+            agent_handles: HashMap::new(),
+            kernels: HashMap::new(),
+            kernel_bytes: 0,
+            kernels_used: 0,
+            stream_ends: HashMap::new(),
+            streams_ended: 0,
+            streams: Numbering(HashMap::new()),
+            queues: Numbering(HashMap::new()),
+        }
+    }
+
+    pub fn define<S: Sink>(
+        &mut self,
+        message: Message<'_>,
+        out: &mut Output<S>,
+    ) -> Result<(), Corrupt> {
+        match message.header.kind() {
+            message::Function::KIND => {
+                let (function, name) = message.body_and_text::<message::Function>()?;
+                let index = usize::from(u16::try_from(function.id).map_err(|_| Corrupt)?);
+                self.functions
+                    .resize(self.functions.len().max(index + 1), Function::Undefined);
+                let (Some(domain), Function::Undefined) =
+                    (domain_of(Sources(function.source)), &self.functions[index])
+                else {
+                    return Err(Corrupt);
+                };
+                self.functions[index] = Function::Unused(Box::new((domain, short_text(name))));
+            }
+            message::Agent::KIND => {
+                let (agent, text) = message.body_and_text()?;
+                self.define_agent(agent, text, out)?;
+            }
+            message::Kernel::KIND => {
+                let (facts, symbol) = message.body_and_text::<message::Kernel>()?;
+                self.kernel_bytes += size_of::<Kernel>() * 4 + symbol.len();
+                if self.kernel_bytes <= KERNEL_BYTES_LIMIT {
+                    let kernel = Kernel {
+                        facts,
+                        symbol: String::from_utf8_lossy(symbol).into_owned(),
+                        id: None,
+                    };
+                    self.kernels
+                        .entry(facts.kernel_object)
+                        .or_insert_with(|| Vec::with_capacity(1))
+                        .push(kernel);
+                }
+            }
+            message::StreamEnd::KIND => {
+                let end: message::StreamEnd = message.body()?;
+                self.streams_ended += 1;
+                if self.streams_ended <= HANDLES_LIMIT {
+                    self.stream_ends
+                        .entry(end.stream)
+                        .or_default()
+                        .push(end.stamp);
+                }
+            }
+            _ => return Err(Corrupt),
+        }
+        Ok(())
+    }
+
+    fn define_agent<S: Sink>(
+        &mut self,
+        agent: message::Agent,
+        text: &[u8],
+        out: &mut Output<S>,
+    ) -> Result<(), Corrupt> {
+        let kind = if agent.is_gpu != 0 {
+            AgentKind::Gpu
+        } else {
+            AgentKind::Cpu
+        };
+        if self.agents.len() >= AGENTS_LIMIT {
+            return Err(Corrupt);
+        }
+        if self.agent_handles.len() >= HANDLES_LIMIT {
+            self.agent_handles.clear();
+        }
+        // A runtime that is shut down and started again has the same devices under new handles.
+        let known = self
+            .agents
+            .iter()
+            .position(|&known| known == (agent.node, kind));
+        let id = AgentId(known.unwrap_or(self.agents.len()) as u32);
+        self.agent_handles.insert(agent.handle, id);
+        if known.is_none() {
+            self.agents.push((agent.node, kind));
+            let mut fields = text.split(|&byte| byte == 0);
+            let [name, vendor, product, model] =
+                [(); 4].map(|()| short_text(fields.next().unwrap_or_default()));
+            let mut properties =
+                properties(&String::from_utf8_lossy(fields.next().unwrap_or_default()));
+            let simulated = properties
+                .remove("simulated")
+                .is_some_and(|value| value != 0);
+            let (process, node) = (self.key, agent.node);
+            out.write(&Record::Agent(trace::Agent {
+                process,
+                id,
+                kind,
+                node,
+                name,
+                vendor,
+                product,
+                model,
+                simulated,
+                properties,
+            }));
+        }
+        Ok(())
+    }
+
+    pub fn has_agents(&self) -> bool {
+        !self.agents.is_empty()
+    }
+
+    /// A handle of 0 means the first agent of the kind `otherwise`.
+    pub fn agent(&self, handle: u64, otherwise: AgentKind) -> (AgentId, AgentKind) {
+        let first = self
+            .agents
+            .iter()
+            .position(|&(_, kind)| kind == otherwise)
+            .map(|index| AgentId(index as u32));
+        match if handle == 0 {
+            first
+        } else {
+            self.agent_handles.get(&handle).copied()
+        } {
+            Some(id) => (id, self.agents[id.0 as usize].1),
+            None => (first.unwrap_or_default(), AgentKind::Other),
+        }
+    }
+
+    #[inline(always)]
+    pub fn function<S: Sink>(&mut self, index: u16, out: &mut Output<S>) -> Option<FunctionId> {
+        let function = self.functions.get_mut(usize::from(index))?;
+        match function {
+            Function::Used(id) => Some(*id),
+            Function::Unused(unused) => {
+                let id = out.function(unused.0, &unused.1);
+                *function = Function::Used(id);
+                Some(id)
+            }
+            Function::Undefined => None,
+        }
+    }
+
+    /// The kernel that was at `address` at `stamp`, and the handle of its agent.
+    pub fn kernel<S: Sink>(
+        &mut self,
+        address: u64,
+        stamp: u64,
+        out: &mut Output<S>,
+    ) -> (KernelId, Option<u64>) {
+        let known = self.kernels.contains_key(&address) || self.kernels.len() < HANDLES_LIMIT;
+        let address = if known { address } else { 0 };
+        let loads = self.kernels.entry(address).or_insert_with(|| {
+            // A program may hand the GPU code that no executable holds.
+            vec![Kernel {
+                facts: message::Kernel::default(),
+                symbol: format!("<unnamed kernel at {address:#x}>"),
+                id: None,
+            }]
+        });
+        let index = loads
+            .partition_point(|load| load.facts.stamp <= stamp)
+            .saturating_sub(1);
+        let Kernel { facts, symbol, id } = &mut loads[index];
+        let id = *id.get_or_insert_with(|| {
+            self.kernels_used += 1;
+            let id = KernelId(self.kernels_used);
+            out.write(&Record::Kernel(trace::Kernel {
+                process: self.key,
+                id,
+                symbol: std::mem::take(symbol),
+                vector_registers: facts.vector_registers,
+                accumulation_registers: facts.accumulation_registers,
+                scalar_registers: facts.scalar_registers,
+                static_lds: facts.lds,
+                static_scratch: facts.scratch,
+                argument_bytes: facts.argument_bytes,
+            }));
+            id
+        });
+        (id, (facts.agent != 0).then_some(facts.agent))
+    }
+
+    pub fn stream(&mut self, work: Work, tid: u32) -> u32 {
+        let ended_before = |ends: &Vec<u64>| ends.partition_point(|&end| end < work.stamp);
+        match work.stream {
+            0 => 0,
+            Work::THREAD_STREAM => self.streams.number((work.stream, tid as usize)),
+            handle => self.streams.number((
+                handle,
+                self.stream_ends.get(&handle).map_or(0, ended_before),
+            )),
+        }
+    }
+
+    pub fn queue(&mut self, handle: u64) -> u32 {
+        self.queues.number(handle)
+    }
+}
+
+/// Numbers things from 1, in the order in which they are first seen.
+struct Numbering<K>(HashMap<K, u32>);
+
+impl<K: std::hash::Hash + Eq> Numbering<K> {
+    fn number(&mut self, key: K) -> u32 {
+        let next = self.0.len() as u32 + 1;
+        if self.0.len() < HANDLES_LIMIT {
+            *self.0.entry(key).or_insert(next)
+        } else {
+            self.0.get(&key).copied().unwrap_or(next)
+        }
+    }
+}
+
+fn short_text(bytes: &[u8]) -> String {
+    String::from_utf8_lossy(&bytes[..bytes.len().min(NAME_LIMIT)]).into_owned()
+}
+
+fn properties(lines: &str) -> BTreeMap<String, u64> {
+    let pair = |line: &str| {
+        let (key, value) = line.split_once(' ')?;
+        Some((short_text(key.as_bytes()), value.trim().parse().ok()?))
+    };
+    let mut properties: BTreeMap<String, u64> = lines
+        .lines()
+        .filter_map(pair)
+        .take(PROPERTIES_LIMIT)
+        .collect();
+    let per_engine = properties
+        .get("cu_count")
+        .zip(properties.get("num_shader_banks"));
+    if let Some(per_engine) = per_engine.and_then(|(units, &engines)| units.checked_div(engines)) {
+        properties.insert("cu_per_engine".into(), per_engine);
+    }
+    properties
+}

@@ -1,0 +1,304 @@
+//! Turns one process's messages into a trace's records. It does no I/O, and trusts no message.
+
+mod catalogue;
+#[cfg(test)]
+mod tests;
+
+use std::collections::HashMap;
+
+use wavetap_trace::{self as trace, AgentKind, Direction, Origin, ProcessKey, Record, Timing};
+use wavetap_wire::Corrupt;
+use wavetap_wire::message::{self, Body, Completion, Header, Message, Work};
+
+use self::catalogue::Catalogue;
+use crate::output::{Output, Sink};
+use crate::timeline::Timeline;
+
+/// The most dispatches and copies that can await their end. Beyond it they are reported as untimed.
+const IN_FLIGHT_LIMIT: usize = 1 << 20;
+/// A GPU time this long before its submission is left over from an earlier use of the signal.
+const CLOCK_ERROR: u64 = 1_000_000;
+const NOTES_LIMIT: usize = 100;
+
+/// How to bring a process's times onto the trace's clock.
+#[derive(Clone, Copy)]
+pub struct Clocks<'a> {
+    /// `None` if stamps are nanoseconds already.
+    pub timeline: Option<&'a Timeline>,
+    /// What to add to such stamps, and to the GPU driver's times, for time namespaces.
+    pub stamp_offset: i64,
+    pub driver_offset: i64,
+}
+
+impl Clocks<'_> {
+    #[inline]
+    fn time(&self, stamp: u64) -> u64 {
+        self.timeline
+            .map_or(stamp.saturating_add_signed(self.stamp_offset), |timeline| {
+                timeline.time(stamp)
+            })
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Submission {
+    Dispatch(message::Dispatch),
+    Copy(message::MemoryCopy),
+}
+
+#[derive(Clone, Copy)]
+enum Outcome {
+    Finished(Completion),
+    Refused,
+    Unfinished,
+}
+
+pub struct Translator {
+    key: ProcessKey,
+    catalogue: Catalogue,
+    /// A submission and its outcome come through different rings, so either can be seen first.
+    submitted: HashMap<u64, (Header, Submission)>,
+    ended: HashMap<u64, Outcome>,
+    notes: usize,
+}
+
+impl Translator {
+    pub fn new(key: ProcessKey) -> Self {
+        Self {
+            key,
+            catalogue: Catalogue::new(key),
+            submitted: HashMap::new(),
+            ended: HashMap::new(),
+            notes: 0,
+        }
+    }
+
+    /// Whether the process has started a GPU runtime.
+    pub fn has_agents(&self) -> bool {
+        self.catalogue.has_agents()
+    }
+
+    pub fn translate<S: Sink>(
+        &mut self,
+        mut words: &[u64],
+        clocks: Clocks<'_>,
+        out: &mut Output<S>,
+    ) -> Result<(), Corrupt> {
+        while let Some(message) = Message::next(&mut words)? {
+            match message.header.kind() {
+                message::Call::KIND => {
+                    self.call(message.header, message.body()?, 0, clocks, out)?
+                }
+                message::InnerCall::KIND => {
+                    let message::InnerCall { call, ancestor } = message.body()?;
+                    self.call(message.header, call, ancestor, clocks, out)?;
+                }
+                _ => self.rarer(message, clocks, out)?,
+            }
+        }
+        Ok(())
+    }
+
+    /// Reports the work whose end never came.
+    pub fn finish<S: Sink>(&mut self, clocks: Clocks<'_>, out: &mut Output<S>) {
+        let mut left: Vec<_> = self.submitted.drain().collect();
+        left.sort_unstable_by_key(|&(id, _)| id);
+        for (_, (header, submission)) in left {
+            self.report(header, submission, Outcome::Unfinished, clocks, out);
+        }
+    }
+
+    #[inline(always)]
+    fn call<S: Sink>(
+        &mut self,
+        header: Header,
+        call: message::Call,
+        ancestor: u64,
+        clocks: Clocks<'_>,
+        out: &mut Output<S>,
+    ) -> Result<(), Corrupt> {
+        let function = self
+            .catalogue
+            .function(header.function(), out)
+            .ok_or(Corrupt)?;
+        let start = clocks.time(call.start);
+        let end = clocks.time(call.end).max(start);
+        let (process, tid, correlation) = (self.key, header.tid(), call.correlation);
+        out.write(&Record::Call(trace::Call {
+            process,
+            tid,
+            function,
+            correlation,
+            ancestor,
+            start,
+            end,
+        }));
+        Ok(())
+    }
+
+    fn rarer<S: Sink>(
+        &mut self,
+        message: Message<'_>,
+        clocks: Clocks<'_>,
+        out: &mut Output<S>,
+    ) -> Result<(), Corrupt> {
+        let lossy = |text| String::from_utf8_lossy(text).into_owned();
+        match message.header.kind() {
+            message::Dispatch::KIND => self.submit(
+                message.header,
+                Submission::Dispatch(message.body()?),
+                clocks,
+                out,
+            ),
+            message::MemoryCopy::KIND => self.submit(
+                message.header,
+                Submission::Copy(message.body()?),
+                clocks,
+                out,
+            ),
+            Completion::KIND => {
+                let completion: Completion = message.body()?;
+                self.end(completion.id, Outcome::Finished(completion), clocks, out);
+            }
+            message::Refusal::KIND => self.end(
+                message.body::<message::Refusal>()?.id,
+                Outcome::Refused,
+                clocks,
+                out,
+            ),
+            message::Thread::KIND => {
+                let (thread, name) = message.body_and_text::<message::Thread>()?;
+                let name = lossy(&name[..name.len().min(16)]);
+                out.write(&Record::Thread(trace::Thread {
+                    process: self.key,
+                    tid: thread.tid as u32,
+                    name,
+                }));
+            }
+            message::Note::KIND if self.notes < NOTES_LIMIT => {
+                self.notes += 1;
+                out.note(
+                    Some(self.key),
+                    lossy(message.body_and_text::<message::Note>()?.1),
+                );
+            }
+            message::Note::KIND => {}
+            _ => self.catalogue.define(message, out)?,
+        }
+        Ok(())
+    }
+
+    fn submit<S: Sink>(
+        &mut self,
+        header: Header,
+        submission: Submission,
+        clocks: Clocks<'_>,
+        out: &mut Output<S>,
+    ) {
+        let id = submission.work().id;
+        let no_room = (self.submitted.len() >= IN_FLIGHT_LIMIT)
+            .then(|| Outcome::Finished(Completion::default()));
+        match self.ended.remove(&id).or(no_room) {
+            Some(outcome) => self.report(header, submission, outcome, clocks, out),
+            None => _ = self.submitted.insert(id, (header, submission)),
+        }
+    }
+
+    fn end<S: Sink>(&mut self, id: u64, outcome: Outcome, clocks: Clocks<'_>, out: &mut Output<S>) {
+        match self.submitted.remove(&id) {
+            Some((header, submission)) => self.report(header, submission, outcome, clocks, out),
+            None if self.ended.len() < IN_FLIGHT_LIMIT => _ = self.ended.insert(id, outcome),
+            None => {}
+        }
+    }
+
+    fn report<S: Sink>(
+        &mut self,
+        header: Header,
+        submission: Submission,
+        outcome: Outcome,
+        clocks: Clocks<'_>,
+        out: &mut Output<S>,
+    ) {
+        let work = submission.work();
+        let submitted = clocks.time(work.stamp);
+        let (timing, agent) = match outcome {
+            Outcome::Refused => return,
+            Outcome::Unfinished => (Timing::Unfinished, 0),
+            Outcome::Finished(done) => {
+                let [start, end] = [done.start, done.end]
+                    .map(|time| time.saturating_add_signed(clocks.driver_offset));
+                let usable = done.start != 0
+                    && start <= end
+                    && start.saturating_add(CLOCK_ERROR) >= submitted;
+                (
+                    if usable {
+                        Timing::Timed { start, end }
+                    } else {
+                        Timing::Untimed
+                    },
+                    done.agent,
+                )
+            }
+        };
+        let origin = Origin {
+            process: self.key,
+            tid: header.tid(),
+            correlation: work.correlation,
+            function: self.catalogue.function(header.function(), out),
+            stream: self.catalogue.stream(work, header.tid()),
+            submitted,
+        };
+        let record = match submission {
+            Submission::Dispatch(dispatch) => {
+                let (kernel, owner) =
+                    self.catalogue
+                        .kernel(dispatch.kernel_object, work.stamp, out);
+                Record::Dispatch(trace::Dispatch {
+                    origin,
+                    timing,
+                    id: work.id,
+                    kernel,
+                    agent: self
+                        .catalogue
+                        .agent(owner.unwrap_or(agent), AgentKind::Gpu)
+                        .0,
+                    queue: self.catalogue.queue(dispatch.queue),
+                    grid: dispatch.grid,
+                    workgroup: dispatch.workgroup,
+                    lds: dispatch.lds,
+                    scratch: dispatch.scratch,
+                })
+            }
+            Submission::Copy(copy) => {
+                let [(source, from), (destination, to)] = [copy.source, copy.destination]
+                    .map(|agent| self.catalogue.agent(agent, AgentKind::Cpu));
+                let direction = match (from, to) {
+                    (AgentKind::Cpu, AgentKind::Cpu) => Direction::HostToHost,
+                    (AgentKind::Cpu, AgentKind::Gpu) => Direction::HostToDevice,
+                    (AgentKind::Gpu, AgentKind::Cpu) => Direction::DeviceToHost,
+                    (AgentKind::Gpu, AgentKind::Gpu) => Direction::DeviceToDevice,
+                    _ => Direction::Unknown,
+                };
+                Record::Copy(trace::MemoryCopy {
+                    origin,
+                    timing,
+                    direction,
+                    source,
+                    destination,
+                    bytes: copy.bytes,
+                })
+            }
+        };
+        out.write(&record);
+    }
+}
+
+impl Submission {
+    fn work(&self) -> Work {
+        match self {
+            Self::Dispatch(dispatch) => dispatch.work,
+            Self::Copy(copy) => copy.work,
+        }
+    }
+}
