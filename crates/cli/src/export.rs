@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 use std::ffi::OsString;
-use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::str::FromStr;
@@ -11,6 +10,7 @@ use anyhow::anyhow;
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use wavetap_formats::{Source, csv, pftrace};
 
+use crate::say;
 use crate::summary::{self, text::printable};
 
 #[derive(clap::Args)]
@@ -102,7 +102,6 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
 }
 
 /// Exports one trace, and names each file on stderr. Losses are left to the caller's summary.
-#[expect(dead_code, reason = "for `record` and `attach`")]
 pub fn write(trace: &Path, formats: &[Format], dir: &Path, prefix: &str) -> anyhow::Result<()> {
     if formats.is_empty() {
         return Ok(());
@@ -130,7 +129,7 @@ impl Word {
     }
 }
 
-fn parse_prefix(prefix: &str) -> Result<String, &'static str> {
+pub fn parse_prefix(prefix: &str) -> Result<String, &'static str> {
     if prefix.is_empty() || prefix.ends_with('/') {
         return Err("a prefix is the start of a file's name\nhelp: name a folder with -d");
     }
@@ -183,9 +182,4 @@ fn write_source(
         say(&format!("Warning: {warning}\n"));
     }
     Ok(())
-}
-
-/// A closed stderr is no reason to stop writing files.
-fn say(text: &str) {
-    let _ = io::stderr().write_all(text.as_bytes());
 }

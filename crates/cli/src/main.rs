@@ -1,10 +1,15 @@
 //! The `wavetap` command: arguments to options, and results to the terminal.
 
+mod attach;
 mod export;
+mod record;
 mod report;
+mod signals;
 mod sim;
 mod summary;
+mod tracing;
 
+use std::io::{self, Write};
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
@@ -19,6 +24,10 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Run a program and its children, and trace them
+    Record(record::Args),
+    /// Trace a running process until Enter, Ctrl-C or a duration
+    Attach(attach::Args),
     /// Show where the time went in a trace
     Report(report::Args),
     /// Write a trace as rocprofv3's CSV files or as a Perfetto timeline
@@ -28,22 +37,24 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    match run() {
-        Ok(code) => code,
-        Err(error) => {
-            eprintln!("wavetap: {error:#}");
-            ExitCode::FAILURE
-        }
-    }
+    let outcome = match Cli::parse_from(tracing::join_boolean_values(std::env::args_os())).command {
+        Command::Record(args) => record::run(args),
+        Command::Attach(args) => attach::run(args),
+        Command::Report(args) => report::run(args),
+        Command::Export(args) => export::run(args),
+        Command::Sim(args) => sim::run(args),
+    };
+    outcome.unwrap_or_else(|error| {
+        complain(&error);
+        ExitCode::FAILURE
+    })
 }
 
-fn run() -> anyhow::Result<ExitCode> {
-    match Cli::try_parse() {
-        Ok(cli) => match cli.command {
-            Command::Report(args) => report::run(args),
-            Command::Export(args) => export::run(args),
-            Command::Sim(args) => sim::run(args),
-        },
-        Err(error) => error.exit(),
-    }
+fn complain(error: &anyhow::Error) {
+    say(&format!("wavetap: {error:#}\n"));
+}
+
+/// Writes to stderr. A closed one is no reason to stop writing files.
+fn say(text: &str) {
+    let _ = io::stderr().write_all(text.as_bytes());
 }

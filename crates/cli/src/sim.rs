@@ -1,9 +1,9 @@
 //! `wavetap sim`: runs a program on the virtual GPU.
 
 use std::env;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::fs::File;
-use std::io::ErrorKind;
+use std::io::{self, ErrorKind};
 use std::os::unix::process::CommandExt;
 use std::path;
 use std::process::{Command, ExitCode};
@@ -12,6 +12,7 @@ use anyhow::{anyhow, bail};
 use wavetap_embed::Library;
 
 const MAX_GPUS: u8 = 8;
+const CONFIGURATION: &str = "WAVETAP_SIM";
 const LOG: &str = "WAVETAP_SIM_LOG";
 
 #[derive(clap::Args)]
@@ -47,11 +48,20 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         .args(arguments)
         .envs(environment(args.gpu, args.gpus)?)
         .exec();
+    Err(cannot_run(program, &error))
+}
+
+pub fn cannot_run(program: &OsStr, error: &io::Error) -> anyhow::Error {
     let help = match error.kind() {
         ErrorKind::NotFound => "check the name; a program in this folder needs `./` in front",
         _ => "check that it is a program for this machine, and that you may execute it",
     };
-    bail!("cannot run {program:?}: {error}\nhelp: {help}")
+    anyhow!("cannot run {program:?}: {error}\nhelp: {help}")
+}
+
+/// Whether wavetap itself was started on the virtual GPU, which its children then inherit.
+pub fn is_active() -> bool {
+    env::var_os(CONFIGURATION).is_some()
 }
 
 /// The variables that give a program, and its descendants, `count` virtual GPUs.
@@ -62,7 +72,7 @@ pub fn environment(gpu: Gpu, count: u8) -> anyhow::Result<Vec<(OsString, OsStrin
     };
     let mut variables = vec![
         (
-            "WAVETAP_SIM".into(),
+            CONFIGURATION.into(),
             format!("gpu={name},gpus={count}").into(),
         ),
         ("LD_PRELOAD".into(), preload()?),

@@ -17,7 +17,6 @@ pub struct Detail {
 }
 
 /// The short form, for the end of a recording. Every line ends with a newline.
-#[expect(dead_code, reason = "for `record` and `attach`")]
 pub fn render(summary: &Summary) -> String {
     render_with(summary, Detail { rows: 5, notes: 10 })
 }

@@ -1,0 +1,174 @@
+//! The trace file: choosing its name before anything starts, and filling it afterwards.
+
+use std::fs::{self, File, TryLockError};
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+
+use anyhow::anyhow;
+use wavetap_analysis::Summary;
+use wavetap_recorder::Sink;
+use wavetap_trace::{Record, Writer};
+
+/// What to do about a finished trace of the same name. One that is being written is always kept.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Existing {
+    Replace,
+    /// Add `_1`, `_2` and so on to the new one's prefix.
+    Keep,
+}
+
+/// Where a recording's files go.
+#[derive(Clone)]
+pub struct Place {
+    pub folder: PathBuf,
+    /// It may lead through further folders.
+    pub prefix: String,
+}
+
+impl Place {
+    pub fn path(&self) -> PathBuf {
+        self.folder.join(format!("{}.wavetap", self.prefix))
+    }
+}
+
+/// A name that is ours. Until it is used, any earlier file of that name is intact, and a new one is
+/// removed on drop.
+struct Claim {
+    place: Place,
+    /// Locked, which is how other wavetaps know that it is being written.
+    file: File,
+    remove_on_drop: bool,
+}
+
+impl Claim {
+    fn new(folder: &Path, prefix: &str, existing: Existing) -> anyhow::Result<Self> {
+        let mut place = Place {
+            folder: folder.into(),
+            prefix: prefix.into(),
+        };
+        for number in 1_u64.. {
+            let path = place.path();
+            match Self::open(&path, existing) {
+                Ok(Some((file, is_new))) => {
+                    return Ok(Self {
+                        place,
+                        file,
+                        remove_on_drop: is_new,
+                    });
+                }
+                Ok(None) => place.prefix = format!("{prefix}_{number}"),
+                Err(error) => {
+                    return Err(anyhow!(
+                        "cannot write {path:?}: {error}\nhelp: name a folder that you can write in with -d"
+                    ));
+                }
+            }
+        }
+        unreachable!("a folder holds fewer files than that")
+    }
+
+    /// Gives the file and whether it is new, or `None` if the name is taken.
+    fn open(path: &Path, existing: Existing) -> io::Result<Option<(File, bool)>> {
+        path.parent().map(fs::create_dir_all).transpose()?;
+        let (file, is_new) = match File::create_new(path) {
+            Err(error) if error.kind() == ErrorKind::AlreadyExists => match existing {
+                Existing::Replace => (File::options().write(true).open(path)?, false),
+                Existing::Keep => return Ok(None),
+            },
+            created => (created?, true),
+        };
+        // Some network file systems have no locks. Then the file is simply ours.
+        Ok((!matches!(file.try_lock(), Err(TryLockError::WouldBlock))).then_some((file, is_new)))
+    }
+}
+
+impl Drop for Claim {
+    fn drop(&mut self) {
+        if self.remove_on_drop {
+            let _ = fs::remove_file(self.place.path());
+        }
+    }
+}
+
+/// Writes records to the trace, and adds them up as they pass.
+pub struct TraceFile {
+    claim: Claim,
+    state: State,
+    summary: Summary,
+}
+
+enum State {
+    /// The recording may yet fail to start, so these wait, and any earlier file is untouched.
+    Waiting(Vec<Record>),
+    Writing(Box<Writer<File>>),
+    Failed(io::Error),
+}
+
+impl TraceFile {
+    /// Fails now if the file cannot be written. Leaves no mark unless [`TraceFile::begin`] follows.
+    pub fn claim(folder: &Path, prefix: &str, existing: Existing) -> anyhow::Result<Self> {
+        let claim = Claim::new(folder, prefix, existing)?;
+        Ok(Self {
+            claim,
+            state: State::Waiting(Vec::new()),
+            summary: Summary::new(),
+        })
+    }
+
+    /// Takes another prefix, which a default one needs once the program has a pid. Keeps the old one on failure.
+    pub fn rename(&mut self, prefix: &str) {
+        if let Ok(claim) = Claim::new(&self.claim.place.folder, prefix, Existing::Keep) {
+            self.claim = claim;
+        }
+    }
+
+    /// Call once the recording has started. A failure shows at the next write.
+    pub fn begin(&mut self) {
+        let State::Waiting(records) = &self.state else {
+            return;
+        };
+        let file = &self.claim.file;
+        let start = || {
+            if file.metadata()?.is_file() {
+                file.set_len(0)?;
+            }
+            let mut writer = Box::new(Writer::new(file.try_clone()?));
+            records.iter().try_for_each(|record| writer.write(record))?;
+            writer.flush().map(|()| writer)
+        };
+        self.state = start().map_or_else(State::Failed, State::Writing);
+        self.claim.remove_on_drop = false;
+    }
+
+    pub fn close(self) -> (Place, Summary, io::Result<()>) {
+        let closed = match self.state {
+            State::Waiting(_) => Ok(()),
+            State::Writing(writer) => writer.finish().map(drop),
+            State::Failed(error) => Err(error),
+        };
+        (self.claim.place.clone(), self.summary, closed)
+    }
+}
+
+impl Sink for TraceFile {
+    #[inline]
+    fn write(&mut self, record: &Record) -> io::Result<()> {
+        self.summary.add(record);
+        match &mut self.state {
+            State::Writing(writer) => writer.write(record),
+            State::Waiting(records) => {
+                records.push(record.clone());
+                Ok(())
+            }
+            State::Failed(_) => self.flush(),
+        }
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        match &mut self.state {
+            State::Writing(writer) => writer.flush(),
+            State::Waiting(_) => Ok(()),
+            State::Failed(error) => Err(io::Error::new(error.kind(), error.to_string())),
+        }
+    }
+}

@@ -1,0 +1,248 @@
+//! The options that say what to record and where to put it. Their names and meanings are rocprofv3's.
+
+use std::collections::BTreeSet;
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use clap::builder::{BoolishValueParser, TypedValueParser};
+use clap::{Arg, ArgAction, ArgMatches, Command, FromArgMatches};
+use wavetap_recorder::Source::{self, Copies, HipCompiler, HipRuntime, HsaAmd, HsaCore, Kernels};
+use wavetap_recorder::{Options, WhenFull};
+
+use crate::export::{Format, parse_prefix};
+
+#[derive(clap::Args)]
+#[group(skip)]
+pub struct Args {
+    /// The folder to write in, which is created if it is missing
+    #[arg(
+        short = 'd',
+        long = "output-directory",
+        value_name = "DIR",
+        default_value = "."
+    )]
+    pub folder: PathBuf,
+
+    /// What the files' names begin with [default: <program>-<pid>]
+    #[arg(short = 'o', long = "output-file", value_name = "PREFIX", value_parser = parse_prefix)]
+    pub prefix: Option<String>,
+
+    /// Formats to write beside the .wavetap file: csv, pftrace
+    #[arg(short = 'f', long = "output-format", value_name = "FORMAT", num_args = 1..)]
+    pub formats: Vec<Format>,
+
+    /// What a thread does when it outruns wavetap [default: wait for record, drop for attach]
+    #[arg(long, value_enum, value_name = "ACTION", ignore_case = true)]
+    when_full: Option<Full>,
+
+    /// Where the times of calls come from
+    #[arg(long, value_enum, default_value = "auto", ignore_case = true)]
+    clock: Clock,
+
+    #[command(flatten)]
+    sources: Sources,
+}
+
+#[derive(clap::ValueEnum, Clone, Copy)]
+enum Full {
+    /// Wait for room, and lose nothing
+    Wait,
+    /// Drop the record and count it, and never delay the program
+    Drop,
+}
+
+#[derive(clap::ValueEnum, Clone, Copy, PartialEq)]
+enum Clock {
+    /// The processor's counter where the kernel trusts it, else the system's clock
+    Auto,
+    /// Always the system's clock, which is slower to read
+    System,
+}
+
+impl Args {
+    pub fn options(&self, by_default: WhenFull) -> Options {
+        Options {
+            sources: self.sources.0.clone(),
+            when_full: self.when_full.map_or(by_default, |full| match full {
+                Full::Wait => WhenFull::Wait,
+                Full::Drop => WhenFull::Drop,
+            }),
+            avoid_tsc: self.clock == Clock::System,
+        }
+    }
+}
+
+struct Flag {
+    long: &'static str,
+    short: Option<char>,
+    sources: &'static [Source],
+    help: &'static str,
+}
+
+/// From the widest to the narrowest, so that a narrower flag overrides a wider one.
+#[rustfmt::skip]
+const FLAGS: &[Flag] = &[
+    Flag { long: "sys-trace", short: Some('s'), sources: &[HipRuntime, HipCompiler, HsaCore, HsaAmd, Kernels, Copies], help: "Everything: all HIP and HSA calls, kernels and copies" },
+    Flag { long: "runtime-trace", short: Some('r'), sources: BY_DEFAULT, help: "HIP runtime calls, kernels and copies (the default)" },
+    Flag { long: "hip-trace", short: None, sources: &[HipRuntime, HipCompiler], help: "All HIP calls, without kernels and copies" },
+    Flag { long: "hsa-trace", short: None, sources: &[HsaCore, HsaAmd], help: "All HSA calls, without kernels and copies" },
+    Flag { long: "kernel-trace", short: None, sources: &[Kernels], help: "Kernel dispatches" },
+    Flag { long: "memory-copy-trace", short: None, sources: &[Copies], help: "Memory copies" },
+    Flag { long: "hip-runtime-trace", short: None, sources: &[HipRuntime], help: "Calls of hip* functions" },
+    Flag { long: "hip-compiler-trace", short: None, sources: &[HipCompiler], help: "Calls of the __hip* functions that the compiler adds" },
+    Flag { long: "hsa-core-trace", short: None, sources: &[HsaCore], help: "Calls of the standard hsa_* functions" },
+    Flag { long: "hsa-amd-trace", short: None, sources: &[HsaAmd], help: "Calls of hsa_amd_* functions" },
+];
+
+const BY_DEFAULT: &[Source] = &[HipRuntime, Kernels, Copies];
+
+struct Sources(BTreeSet<Source>);
+
+impl Sources {
+    /// `value` says how each flag was set, if it was.
+    fn choose(value: impl Fn(&str) -> Option<bool>) -> Self {
+        let set: Vec<_> = FLAGS
+            .iter()
+            .filter_map(|flag| Some((flag, value(flag.long)?)))
+            .collect();
+        let mut sources = BTreeSet::new();
+        if !set.iter().any(|&(_, on)| on) {
+            sources.extend(BY_DEFAULT);
+        }
+        for (flag, on) in set {
+            for source in flag.sources {
+                if on {
+                    sources.insert(*source)
+                } else {
+                    sources.remove(source)
+                };
+            }
+        }
+        Self(sources)
+    }
+}
+
+impl clap::Args for Sources {
+    fn augment_args(command: Command) -> Command {
+        command.args(FLAGS.iter().map(|flag| {
+            Arg::new(flag.long)
+                .long(flag.long)
+                .short(flag.short)
+                .help(flag.help)
+                .help_heading("What to record (add =false to leave one out)")
+                .value_name("BOOL")
+                .value_parser(BoolishValueParser::new())
+                .hide_possible_values(true)
+                .action(ArgAction::Set)
+                .overrides_with(flag.long)
+                .num_args(0..=1)
+                .require_equals(true)
+                .default_missing_value("true")
+        }))
+    }
+
+    fn augment_args_for_update(command: Command) -> Command {
+        Self::augment_args(command)
+    }
+}
+
+impl FromArgMatches for Sources {
+    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
+        let sources = Self::choose(|long| matches.get_one(long).copied());
+        if sources.0.is_empty() {
+            let text =
+                "these options leave nothing to record\nhelp: turn one on, such as --kernel-trace";
+            return Err(clap::Error::raw(
+                clap::error::ErrorKind::ArgumentConflict,
+                text,
+            ));
+        }
+        Ok(sources)
+    }
+
+    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
+        Self::from_arg_matches(matches).map(|sources| *self = sources)
+    }
+}
+
+/// Rewrites `--kernel-trace false` as `--kernel-trace=false`, up to any `--`.
+///
+/// rocprofv3 takes both. If the parser took any next word as the value, it would also take a pid.
+pub fn join_boolean_values(arguments: impl Iterator<Item = OsString>) -> Vec<OsString> {
+    let is_flag = |word: &OsString| {
+        FLAGS.iter().any(|flag| {
+            *word == *format!("--{}", flag.long)
+                || flag
+                    .short
+                    .is_some_and(|short| *word == *format!("-{short}"))
+        })
+    };
+    let is_boolean = |word: &OsString| {
+        BoolishValueParser::new()
+            .parse_ref(&Command::new(""), None, word)
+            .is_ok()
+    };
+    let (mut arguments, mut joined) = (arguments.peekable(), Vec::new());
+    while let Some(mut word) = arguments.next_if(|word| word != "--") {
+        if let Some(value) = arguments.next_if(|next| is_flag(&word) && is_boolean(next)) {
+            word.push("=");
+            word.push(value);
+        }
+        joined.push(word);
+    }
+    joined.extend(arguments);
+    joined
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::Args as _;
+
+    use super::*;
+
+    fn sources(line: &str) -> Option<Vec<Source>> {
+        let words = join_boolean_values(
+            ["wavetap"]
+                .into_iter()
+                .chain(line.split_whitespace())
+                .map(OsString::from),
+        );
+        let matches = Sources::augment_args(Command::new("wavetap"))
+            .try_get_matches_from(words)
+            .ok()?;
+        Some(
+            Sources::from_arg_matches(&matches)
+                .ok()?
+                .0
+                .into_iter()
+                .collect(),
+        )
+    }
+
+    #[test]
+    fn a_narrower_flag_overrides_a_wider_one() {
+        assert_eq!(sources("").unwrap(), [HipRuntime, Kernels, Copies]);
+        assert_eq!(sources("--hip-trace").unwrap(), [HipRuntime, HipCompiler]);
+        assert_eq!(sources("--kernel-trace=NO").unwrap(), [HipRuntime, Copies]);
+        assert_eq!(
+            sources("--hsa-trace off -s").unwrap(),
+            [HipRuntime, HipCompiler, Kernels, Copies]
+        );
+        assert_eq!(
+            sources("--hsa-trace=0 --hsa-amd-trace y").unwrap(),
+            [HsaAmd]
+        );
+    }
+
+    #[test]
+    fn a_bad_value_or_an_empty_choice_is_refused() {
+        assert_eq!(sources("--kernel-trace=maybe"), None);
+        assert_eq!(sources("-r false"), None);
+    }
+
+    #[test]
+    fn a_pid_and_the_programs_own_words_are_left_alone() {
+        let words = ["--kernel-trace", "4242", "--", "--kernel-trace", "no"].map(OsString::from);
+        assert_eq!(join_boolean_values(words.clone().into_iter()), words);
+    }
+}
