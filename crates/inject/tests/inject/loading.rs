@@ -209,7 +209,7 @@ fn a_program_forked_from_a_thread() {
     require!();
     let parent = start("odd", &["forked"]);
     let pid = only_child_of(parent.pid());
-    assert_eq!(attach(pid).pid, pid.into());
+    assert_eq!(attach(pid).pid, u64::from(pid));
     send(pid, Signal::SIGTERM);
     parent.wait().assert_success();
 }
