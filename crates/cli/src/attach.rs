@@ -1,6 +1,5 @@
 //! `wavetap attach`: traces a running process until Enter, a signal or a duration.
 
-use std::ffi::OsString;
 use std::io::{self, IsTerminal};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::process::ExitCode;
@@ -38,7 +37,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         .tracing
         .prefix
         .clone()
-        .unwrap_or_else(|| tracing::default_prefix(&program_of(pid), pid));
+        .unwrap_or_else(|| tracing::default_prefix(&wavetap_capture::program_of(pid), pid));
     // Under `nohup` a hang-up is meant to be ignored. A shell also ignores SIGINT for its
     // background jobs, but a script that sends one to us means it.
     let hang_up = Some(Signal::SIGHUP).filter(|&signal| !signals::is_ignored(signal));
@@ -83,13 +82,6 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     }
     tracing::conclude(recorder, &args.tracing)?;
     Ok(ExitCode::SUCCESS)
-}
-
-fn program_of(pid: u32) -> OsString {
-    std::fs::read_link(format!("/proc/{pid}/exe")).map_or("process".into(), |path| {
-        let path = path.to_string_lossy();
-        path.strip_suffix(" (deleted)").unwrap_or(&path).into()
-    })
 }
 
 /// False for `/dev/null`, whose end would detach us at once, and for a terminal while we are in

@@ -4,11 +4,11 @@ use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
-use std::str::FromStr;
 
-use anyhow::anyhow;
 use clap::builder::{OsStringValueParser, TypedValueParser};
-use wavetap_formats::{Source, csv, pftrace};
+pub use wavetap_capture::Format;
+use wavetap_capture::Place;
+use wavetap_formats::{Source, csv};
 
 use crate::say;
 use crate::summary::{self, text::printable};
@@ -38,31 +38,6 @@ pub struct Args {
     /// What the files' names begin with [default: the trace's name without its extension]
     #[arg(short = 'o', long, value_name = "PREFIX", value_parser = parse_prefix)]
     output_file: Option<String>,
-}
-
-/// A format that a trace can be written in. Its name is parsed in any letter case.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Format {
-    Csv,
-    Pftrace,
-}
-
-impl FromStr for Format {
-    type Err = String;
-
-    fn from_str(name: &str) -> Result<Self, String> {
-        let problem = match name.to_ascii_lowercase().as_str() {
-            "csv" => return Ok(Self::Csv),
-            "pftrace" => return Ok(Self::Pftrace),
-            "json" | "rocpd" | "otf2" => {
-                "this version of wavetap cannot write that rocprofv3 format"
-            }
-            _ => "there is no such format",
-        };
-        Err(format!(
-            "{problem}\nhelp: use `-f csv`, `-f pftrace` or `-f csv pftrace`"
-        ))
-    }
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
@@ -157,19 +132,12 @@ fn write_source(
     dir: &Path,
     prefix: &str,
 ) -> anyhow::Result<()> {
-    // As in rocprofv3, a prefix may lead through folders.
-    let (dir, prefix) = match prefix.rfind('/') {
-        Some(slash) => (dir.join(&prefix[..=slash]), &prefix[slash + 1..]),
-        None => (dir.to_owned(), prefix),
+    let place = Place {
+        folder: dir.into(),
+        prefix: prefix.into(),
     };
-    std::fs::create_dir_all(&dir).map_err(|cause| {
-        anyhow!("cannot create the folder {dir:?}: {cause}\nhelp: name another with -d")
-    })?;
     for format in BTreeSet::from_iter(formats) {
-        let files = match format {
-            Format::Csv => csv::write(source, &dir, prefix)?,
-            Format::Pftrace => vec![pftrace::write(source, &dir, prefix)?],
-        };
+        let files = format.write(source, &place)?;
         if files.is_empty() {
             say("Wrote no CSV file: the trace has no events.\n");
         }

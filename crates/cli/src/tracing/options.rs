@@ -6,8 +6,8 @@ use std::path::PathBuf;
 
 use clap::builder::{BoolishValueParser, TypedValueParser};
 use clap::{Arg, ArgAction, ArgMatches, Command, FromArgMatches};
-use wavetap_recorder::Source::{self, Copies, HipCompiler, HipRuntime, HsaAmd, HsaCore, Kernels};
-use wavetap_recorder::{Options, WhenFull};
+use wavetap_capture::switches::{self, SWITCHES};
+use wavetap_recorder::{Options, Source, WhenFull};
 
 use crate::export::{Format, parse_prefix};
 
@@ -72,59 +72,11 @@ impl Args {
     }
 }
 
-struct Flag {
-    long: &'static str,
-    short: Option<char>,
-    sources: &'static [Source],
-    help: &'static str,
-}
-
-/// From the widest to the narrowest, so that a narrower flag overrides a wider one.
-#[rustfmt::skip]
-const FLAGS: &[Flag] = &[
-    Flag { long: "sys-trace", short: Some('s'), sources: &[HipRuntime, HipCompiler, HsaCore, HsaAmd, Kernels, Copies], help: "Everything: all HIP and HSA calls, kernels and copies" },
-    Flag { long: "runtime-trace", short: Some('r'), sources: BY_DEFAULT, help: "HIP runtime calls, kernels and copies (the default)" },
-    Flag { long: "hip-trace", short: None, sources: &[HipRuntime, HipCompiler], help: "All HIP calls, without kernels and copies" },
-    Flag { long: "hsa-trace", short: None, sources: &[HsaCore, HsaAmd], help: "All HSA calls, without kernels and copies" },
-    Flag { long: "kernel-trace", short: None, sources: &[Kernels], help: "Kernel dispatches" },
-    Flag { long: "memory-copy-trace", short: None, sources: &[Copies], help: "Memory copies" },
-    Flag { long: "hip-runtime-trace", short: None, sources: &[HipRuntime], help: "Calls of hip* functions" },
-    Flag { long: "hip-compiler-trace", short: None, sources: &[HipCompiler], help: "Calls of the __hip* functions that the compiler adds" },
-    Flag { long: "hsa-core-trace", short: None, sources: &[HsaCore], help: "Calls of the standard hsa_* functions" },
-    Flag { long: "hsa-amd-trace", short: None, sources: &[HsaAmd], help: "Calls of hsa_amd_* functions" },
-];
-
-const BY_DEFAULT: &[Source] = &[HipRuntime, Kernels, Copies];
-
 struct Sources(BTreeSet<Source>);
-
-impl Sources {
-    /// `value` says how each flag was set, if it was.
-    fn choose(value: impl Fn(&str) -> Option<bool>) -> Self {
-        let set: Vec<_> = FLAGS
-            .iter()
-            .filter_map(|flag| Some((flag, value(flag.long)?)))
-            .collect();
-        let mut sources = BTreeSet::new();
-        if !set.iter().any(|&(_, on)| on) {
-            sources.extend(BY_DEFAULT);
-        }
-        for (flag, on) in set {
-            for source in flag.sources {
-                if on {
-                    sources.insert(*source)
-                } else {
-                    sources.remove(source)
-                };
-            }
-        }
-        Self(sources)
-    }
-}
 
 impl clap::Args for Sources {
     fn augment_args(command: Command) -> Command {
-        command.args(FLAGS.iter().map(|flag| {
+        command.args(SWITCHES.iter().map(|flag| {
             Arg::new(flag.long)
                 .long(flag.long)
                 .short(flag.short)
@@ -148,7 +100,9 @@ impl clap::Args for Sources {
 
 impl FromArgMatches for Sources {
     fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
-        let sources = Self::choose(|long| matches.get_one(long).copied());
+        let sources = Self(switches::choose(|switch| {
+            matches.get_one(switch.long).copied()
+        }));
         if sources.0.is_empty() {
             let text =
                 "these options leave nothing to record\nhelp: turn one on, such as --kernel-trace";
@@ -170,7 +124,7 @@ impl FromArgMatches for Sources {
 /// rocprofv3 takes both. If the parser took any next word as the value, it would also take a pid.
 pub fn join_boolean_values(arguments: impl Iterator<Item = OsString>) -> Vec<OsString> {
     let is_flag = |word: &OsString| {
-        FLAGS.iter().any(|flag| {
+        SWITCHES.iter().any(|flag| {
             *word == *format!("--{}", flag.long)
                 || flag
                     .short
@@ -197,6 +151,7 @@ pub fn join_boolean_values(arguments: impl Iterator<Item = OsString>) -> Vec<OsS
 #[cfg(test)]
 mod tests {
     use clap::Args as _;
+    use wavetap_recorder::Source::*;
 
     use super::*;
 

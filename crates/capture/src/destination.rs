@@ -1,13 +1,45 @@
 //! The trace file: choosing its name before anything starts, and filling it afterwards.
 
+use std::ffi::{OsStr, OsString};
 use std::fs::{self, File, TryLockError};
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
-use anyhow::anyhow;
 use wavetap_analysis::Summary;
-use wavetap_recorder::Sink;
+use wavetap_recorder::{Recorder, Sink};
 use wavetap_trace::{Record, Writer};
+
+use crate::Error;
+
+/// `<program>-<pid>`, with the name kept short and free of what a shell or terminal would act on.
+pub fn default_prefix(program: &OsStr, pid: u32) -> String {
+    let name = Path::new(program)
+        .file_name()
+        .unwrap_or(program)
+        .to_string_lossy();
+    let plain = |c: char| {
+        if c.is_alphanumeric() || "+-._".contains(c) {
+            c
+        } else {
+            '_'
+        }
+    };
+    let name: String = name
+        .trim_start_matches(['-', '.'])
+        .chars()
+        .take(48)
+        .map(plain)
+        .collect();
+    format!("{name}-{pid}")
+}
+
+/// The path of the program that a process runs.
+pub fn program_of(pid: u32) -> OsString {
+    std::fs::read_link(format!("/proc/{pid}/exe")).map_or("process".into(), |path| {
+        let path = path.to_string_lossy();
+        path.strip_suffix(" (deleted)").unwrap_or(&path).into()
+    })
+}
 
 /// What to do about a finished trace of the same name. One that is being written is always kept.
 #[derive(Clone, Copy, PartialEq)]
@@ -41,7 +73,7 @@ struct Claim {
 }
 
 impl Claim {
-    fn new(folder: &Path, prefix: &str, existing: Existing) -> anyhow::Result<Self> {
+    fn new(folder: &Path, prefix: &str, existing: Existing) -> Result<Self, Error> {
         let mut place = Place {
             folder: folder.into(),
             prefix: prefix.into(),
@@ -57,11 +89,7 @@ impl Claim {
                     });
                 }
                 Ok(None) => place.prefix = format!("{prefix}_{number}"),
-                Err(error) => {
-                    return Err(anyhow!(
-                        "cannot write {path:?}: {error}\nhelp: name a folder that you can write in with -d"
-                    ));
-                }
+                Err(error) => return Err(Error::Claim { path, error }),
             }
         }
         unreachable!("a folder holds fewer files than that")
@@ -106,7 +134,7 @@ enum State {
 
 impl TraceFile {
     /// Fails now if the file cannot be written. Leaves no mark unless [`TraceFile::begin`] follows.
-    pub fn claim(folder: &Path, prefix: &str, existing: Existing) -> anyhow::Result<Self> {
+    pub fn claim(folder: &Path, prefix: &str, existing: Existing) -> Result<Self, Error> {
         let claim = Claim::new(folder, prefix, existing)?;
         Ok(Self {
             claim,
@@ -140,13 +168,22 @@ impl TraceFile {
         self.claim.remove_on_drop = false;
     }
 
-    pub fn close(self) -> (Place, Summary, io::Result<()>) {
-        let closed = match self.state {
+    /// Ends the recording and closes its file.
+    pub fn finish(recorder: Recorder<Self>) -> Result<(Place, Summary), Error> {
+        let (file, failure) = recorder.finish();
+        let closed = match file.state {
             State::Waiting(_) => Ok(()),
             State::Writing(writer) => writer.finish().map(drop),
             State::Failed(error) => Err(error),
         };
-        (self.claim.place.clone(), self.summary, closed)
+        let place = file.claim.place.clone();
+        match failure.or(closed.err()) {
+            Some(error) => Err(Error::CutShort {
+                path: place.path(),
+                error,
+            }),
+            None => Ok((place, file.summary)),
+        }
     }
 }
 

@@ -1,0 +1,51 @@
+//! The switches that say what to record. Their names and meanings are rocprofv3's.
+
+use std::collections::BTreeSet;
+
+use wavetap_recorder::Source::{self, *};
+
+pub struct Switch {
+    pub long: &'static str,
+    pub short: Option<char>,
+    /// What sets it for ROCAttach. Each source has one switch of its own, and only those have one.
+    pub variable: Option<&'static str>,
+    pub sources: &'static [Source],
+    pub help: &'static str,
+}
+
+/// From the widest to the narrowest, so that a narrower flag overrides a wider one.
+#[rustfmt::skip]
+pub const SWITCHES: &[Switch] = &[
+    Switch { long: "sys-trace", short: Some('s'), variable: None, sources: &[HipRuntime, HipCompiler, HsaCore, HsaAmd, Kernels, Copies], help: "Everything: all HIP and HSA calls, kernels and copies" },
+    Switch { long: "runtime-trace", short: Some('r'), variable: None, sources: BY_DEFAULT, help: "HIP runtime calls, kernels and copies (the default)" },
+    Switch { long: "hip-trace", short: None, variable: None, sources: &[HipRuntime, HipCompiler], help: "All HIP calls, without kernels and copies" },
+    Switch { long: "hsa-trace", short: None, variable: None, sources: &[HsaCore, HsaAmd], help: "All HSA calls, without kernels and copies" },
+    Switch { long: "kernel-trace", short: None, variable: Some("ROCPROF_KERNEL_TRACE"), sources: &[Kernels], help: "Kernel dispatches" },
+    Switch { long: "memory-copy-trace", short: None, variable: Some("ROCPROF_MEMORY_COPY_TRACE"), sources: &[Copies], help: "Memory copies" },
+    Switch { long: "hip-runtime-trace", short: None, variable: Some("ROCPROF_HIP_RUNTIME_API_TRACE"), sources: &[HipRuntime], help: "Calls of hip* functions" },
+    Switch { long: "hip-compiler-trace", short: None, variable: Some("ROCPROF_HIP_COMPILER_API_TRACE"), sources: &[HipCompiler], help: "Calls of the __hip* functions that the compiler adds" },
+    Switch { long: "hsa-core-trace", short: None, variable: Some("ROCPROF_HSA_CORE_API_TRACE"), sources: &[HsaCore], help: "Calls of the standard hsa_* functions" },
+    Switch { long: "hsa-amd-trace", short: None, variable: Some("ROCPROF_HSA_AMD_EXT_API_TRACE"), sources: &[HsaAmd], help: "Calls of hsa_amd_* functions" },
+];
+
+pub const BY_DEFAULT: &[Source] = &[HipRuntime, Kernels, Copies];
+
+/// `value` says how each switch was set, if it was.
+pub fn choose(value: impl Fn(&Switch) -> Option<bool>) -> BTreeSet<Source> {
+    let set: Vec<_> = SWITCHES
+        .iter()
+        .filter_map(|switch| Some((switch, value(switch)?)))
+        .collect();
+    let mut sources = BTreeSet::new();
+    if !set.iter().any(|&(_, on)| on) {
+        sources.extend(BY_DEFAULT);
+    }
+    for (switch, on) in set {
+        if on {
+            sources.extend(switch.sources);
+        } else {
+            sources.retain(|source| !switch.sources.contains(source));
+        }
+    }
+    sources
+}
