@@ -1,10 +1,10 @@
 //! Measures what writing and reading a call costs: `write_cost [CALLS]`.
 
-use std::time::Instant;
+use std::error::Error;
 
 use wavetap_trace::{Call, FunctionId, Reader, Record, Writer};
 
-fn main() -> Result<(), Box<dyn std::error::Error>> {
+fn main() -> Result<(), Box<dyn Error>> {
     let calls: u64 = std::env::args()
         .nth(1)
         .map_or(Ok(20_000_000), |text| text.parse())?;
@@ -12,7 +12,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     for (load, spread, functions) in [("tight loop", 16, 1), ("mixed calls", 4096, 16)] {
         let mut writer = Writer::new(Vec::new());
         let (mut random, mut end) = (1u64, 1 << 50);
-        let began = Instant::now();
+        let began = cpu_time()?;
         for correlation in 1..=calls {
             random = random
                 .wrapping_mul(6_364_136_223_846_793_005)
@@ -30,14 +30,20 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
             writer.write(std::hint::black_box(&Record::Call(call)))?;
         }
         let trace = writer.finish()?;
-        let writing = began.elapsed();
+        let writing = cpu_time()? - began;
         for record in Reader::new(&trace[..], "memory")? {
             std::hint::black_box(record?);
         }
-        let reading = began.elapsed() - writing;
-        let [write, read, bytes] = [writing.as_nanos(), reading.as_nanos(), trace.len() as u128]
-            .map(|total| total as f64 / calls as f64);
+        let reading = cpu_time()? - began - writing;
+        let [write, read, bytes] =
+            [writing, reading, trace.len() as u64].map(|total| total as f64 / calls as f64);
         println!("{load}: {write:.1} ns to write, {read:.1} ns to read, {bytes:.2} bytes");
     }
     Ok(())
+}
+
+/// The nanoseconds for which this thread has run, which other load on the machine does not add to.
+fn cpu_time() -> Result<u64, Box<dyn Error>> {
+    let fields = std::fs::read_to_string("/proc/thread-self/schedstat")?;
+    Ok(fields.split(' ').next().unwrap_or_default().parse()?)
 }
