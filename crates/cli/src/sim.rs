@@ -80,9 +80,16 @@ pub fn environment(gpu: Gpu, count: u8) -> anyhow::Result<Vec<(OsString, OsStrin
     if let Some(log) = env::var_os(LOG).filter(|log| !log.is_empty()) {
         // A descendant may change its folder before it opens the GPU.
         let log = path::absolute(log)?;
-        File::options().append(true).create(true).open(&log).map_err(|error| {
-            anyhow!("cannot log dispatches to {log:?}: {error}\nhelp: name a file that you can write in {LOG}")
-        })?;
+        File::options()
+            .append(true)
+            .create(true)
+            .open(&log)
+            .map_err(|error| {
+                anyhow!(
+                    "cannot log dispatches to {log:?}: {error}\n\
+                 help: name a file that you can write in {LOG}"
+                )
+            })?;
         variables.push((LOG.into(), log.into()));
     }
     Ok(variables)

@@ -84,8 +84,9 @@ impl Topology {
         #[rustfmt::skip]
         self.add_node(0, 0, "", &[
             ("cpu_cores_count", processors), ("simd_count", 0), ("mem_banks_count", 1),
-            ("caches_count", 0), ("io_links_count", config.gpu_count.into()), ("p2p_links_count", 0),
-            ("cpu_core_id_base", 0), ("simd_id_base", 0), ("max_engine_clk_ccompute", 2000),
+            ("caches_count", 0), ("io_links_count", config.gpu_count.into()),
+            ("p2p_links_count", 0), ("cpu_core_id_base", 0), ("simd_id_base", 0),
+            ("max_engine_clk_ccompute", 2000),
         ]);
         self.add_memory(0, 0, bytes);
         for gpu in config.gpus() {

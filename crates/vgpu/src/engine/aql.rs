@@ -117,8 +117,8 @@ impl AqlQueue {
 
     /// HIP 6.3 copies a graph's packets front to back with their headers already valid, and its
     /// thread may be preempted halfway. The reserved word is in the last 16 bytes, which are stored
-    /// together, so the copy is over once our mark there is gone. A producer that sets single fields
-    /// never removes the mark: for its packets a doorbell vouches, or else the passing of time.
+    /// together, so the copy is over once our mark there is gone. A producer that sets single
+    /// fields never removes the mark: for its packets a doorbell vouches, or else time does.
     fn is_whole(&mut self, memory: &View<'_>) -> Result<bool, Stray> {
         Ok(memory
             .long(self.slot() + packet::RESERVED)?

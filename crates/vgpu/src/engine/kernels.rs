@@ -56,7 +56,7 @@ impl Kernels {
 }
 
 /// The loader copies a code object's segments whole. The first starts with the ELF header and holds
-/// the dynamic symbols and the descriptors, so the header is found by walking back from a descriptor.
+/// the dynamic symbols and the descriptors, so we walk back from a descriptor to the header.
 fn find_symbol(memory: &View<'_>, descriptor: u64) -> Option<String> {
     let bounds = memory.bounds(descriptor)?;
     (bounds.start / IMAGE_ALIGNMENT..=descriptor / IMAGE_ALIGNMENT)

@@ -20,9 +20,12 @@ hooks! {
         Some(Ok(Node::File(_))) => fail(Errno(libc::ENOTDIR), ptr::null_mut()),
         Some(Err(errno)) => fail(errno, ptr::null_mut()),
     };
-    fn readdir(stream: *mut DIR) -> *mut dirent64 = |next| listing(stream).map_or_else(|| next(stream), Listing::read);
-    fn readdir64(stream: *mut DIR) -> *mut dirent64 = |next| listing(stream).map_or_else(|| next(stream), Listing::read);
-    fn rewinddir(stream: *mut DIR) -> () = |next| listing(stream).map_or_else(|| next(stream), |listing| listing.position = 0);
+    fn readdir(stream: *mut DIR) -> *mut dirent64 =
+        |next| listing(stream).map_or_else(|| next(stream), Listing::read);
+    fn readdir64(stream: *mut DIR) -> *mut dirent64 =
+        |next| listing(stream).map_or_else(|| next(stream), Listing::read);
+    fn rewinddir(stream: *mut DIR) -> () =
+        |next| listing(stream).map_or_else(|| next(stream), |listing| listing.position = 0);
     fn closedir(stream: *mut DIR) -> c_int = |next| {
         if let Some(slot) = slot_of(stream) {
             slot.stream.store(ptr::null_mut(), Ordering::Release);

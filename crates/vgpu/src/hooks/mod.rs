@@ -20,9 +20,13 @@ use crate::os::Errno;
 /// Variadic functions are declared with their optional argument, which on x86-64 is passed the
 /// same either way.
 macro_rules! hooks {
-    ($($(#[$doc:meta])* fn $name:ident($($arg:ident: $type:ty),*) -> $result:ty = |$next:ident| $body:expr;)*) => {
+    ($(
+        $(#[$doc:meta])*
+        fn $name:ident($($arg:ident: $type:ty),*) -> $result:ty = |$next:ident| $body:expr;
+    )*) => {
         $(mod $name {
-            pub static NEXT: $crate::hooks::Next = $crate::hooks::Next::new(concat!(stringify!($name), "\0"));
+            use $crate::hooks::Next;
+            pub static NEXT: Next = Next::new(concat!(stringify!($name), "\0"));
         })*
 
         /// Looks up the hidden functions. Done later, it could wait for the dynamic loader's lock.
@@ -39,7 +43,8 @@ macro_rules! hooks {
                 // SAFETY: libc's function of this name has this type, and the caller keeps its
                 // contract. A body passes on the caller's arguments, or others as good.
                 unsafe {
-                    let $next = std::mem::transmute::<*mut std::ffi::c_void, Function>($name::NEXT.get());
+                    let address = $name::NEXT.get();
+                    let $next = std::mem::transmute::<*mut std::ffi::c_void, Function>(address);
                     $body
                 }
             }
@@ -52,7 +57,8 @@ mod paths;
 
 hooks! {
     fn ioctl(fd: c_int, code: c_ulong, argument: *mut c_void) -> c_int = |next| {
-        match Request::new(code as u32, argument).and_then(|request| guarded(|| serve(fd, request))) {
+        let request = Request::new(code as u32, argument);
+        match request.and_then(|request| guarded(|| serve(fd, request))) {
             Some(Ok(())) => 0,
             Some(Err(errno)) => fail(errno, -1),
             None => next(fd, code, argument),
@@ -61,12 +67,9 @@ hooks! {
 
     /// The driver hears from the kernel when memory that a GPU shares goes away. We hear it here.
     fn munmap(start: *mut c_void, len: usize) -> c_int = |next| {
-        if let Some(driver) = driver() {
-            guarded(|| {
-                driver.memory.forget_host_pages(start as u64, len as u64);
-                Some(Ok(()))
-            });
-        }
+        let _gpus_held_off = driver().filter(|_| !INSIDE.get()).and_then(|driver| {
+            guarded(|| driver.memory.forget_host_pages(start as u64, len as u64).map(Ok))
+        });
         next(start, len)
     };
 }
@@ -90,20 +93,19 @@ static START: extern "C" fn() = {
 static DRIVER: AtomicPtr<Driver> = AtomicPtr::new(ptr::null_mut());
 
 thread_local! {
-    /// Whether this thread is running our code, whose own calls to libc need no hook.
+    /// Whether this thread is running our code, which may unmap memory with the tables locked.
+    /// The other hooks ignore it: a signal handler or a debugger may call them during a wait.
     static INSIDE: Cell<bool> = const { Cell::new(false) };
 }
 
 /// Does the work of a hook: keeps `errno`, and turns a panic into an error. `None` leaves the call
 /// to libc.
 pub fn guarded<T>(work: impl FnOnce() -> Option<Result<T, Errno>>) -> Option<Result<T, Errno>> {
-    if INSIDE.replace(true) {
-        return None;
-    }
+    let outer = INSIDE.replace(true);
     let errno = Errno::last();
     let result = panic::catch_unwind(AssertUnwindSafe(work));
     errno.set();
-    INSIDE.set(false);
+    INSIDE.set(outer);
     result.unwrap_or(Some(Err(Errno(libc::EIO))))
 }
 

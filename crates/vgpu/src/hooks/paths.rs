@@ -17,24 +17,53 @@ use crate::topology::{self, Entry, Topology};
 
 const KFD: &str = "/dev/kfd";
 const RENDER_NODE: &str = "/dev/dri/renderD";
+/// A name in `/proc` is a link, which has to be followed to get to our file.
+const NO_FOLLOW: c_int = libc::AT_SYMLINK_NOFOLLOW;
 const NO_FILE: *mut FILE = std::ptr::null_mut();
 
 hooks! {
-    fn open(path: *const c_char, flags: c_int, mode: mode_t) -> c_int = |next| opened(path, -1, |path| next(path, flags, mode));
-    fn open64(path: *const c_char, flags: c_int, mode: mode_t) -> c_int = |next| opened(path, -1, |path| next(path, flags, mode));
-    fn __open_2(path: *const c_char, flags: c_int) -> c_int = |next| opened(path, -1, |path| next(path, flags));
-    fn __open64_2(path: *const c_char, flags: c_int) -> c_int = |next| opened(path, -1, |path| next(path, flags));
-    fn openat(at: c_int, path: *const c_char, flags: c_int, mode: mode_t) -> c_int = |next| opened(path, -1, |path| next(at, path, flags, mode));
-    fn openat64(at: c_int, path: *const c_char, flags: c_int, mode: mode_t) -> c_int = |next| opened(path, -1, |path| next(at, path, flags, mode));
-    fn __openat_2(at: c_int, path: *const c_char, flags: c_int) -> c_int = |next| opened(path, -1, |path| next(at, path, flags));
-    fn __openat64_2(at: c_int, path: *const c_char, flags: c_int) -> c_int = |next| opened(path, -1, |path| next(at, path, flags));
-    fn fopen(path: *const c_char, mode: *const c_char) -> *mut FILE = |next| opened(path, NO_FILE, |path| next(path, mode));
-    fn fopen64(path: *const c_char, mode: *const c_char) -> *mut FILE = |next| opened(path, NO_FILE, |path| next(path, mode));
-    fn access(path: *const c_char, mode: c_int) -> c_int = |next| examined(path, |path| next(path, mode));
-    fn faccessat(at: c_int, path: *const c_char, mode: c_int, flags: c_int) -> c_int = |next| examined(path, |path| next(at, path, mode, flags));
-    fn stat(path: *const c_char, out: *mut c_void) -> c_int = |next| examined(path, |path| next(path, out));
-    fn stat64(path: *const c_char, out: *mut c_void) -> c_int = |next| examined(path, |path| next(path, out));
-    fn statx(at: c_int, path: *const c_char, flags: c_int, mask: u32, out: *mut c_void) -> c_int = |next| examined(path, |path| next(at, path, flags, mask, out));
+    fn open(path: *const c_char, flags: c_int, mode: mode_t) -> c_int =
+        |next| opened(path, -1, |path| next(path, flags, mode));
+    fn open64(path: *const c_char, flags: c_int, mode: mode_t) -> c_int =
+        |next| opened(path, -1, |path| next(path, flags, mode));
+    fn __open_2(path: *const c_char, flags: c_int) -> c_int =
+        |next| opened(path, -1, |path| next(path, flags));
+    fn __open64_2(path: *const c_char, flags: c_int) -> c_int =
+        |next| opened(path, -1, |path| next(path, flags));
+    fn openat(at: c_int, path: *const c_char, flags: c_int, mode: mode_t) -> c_int =
+        |next| opened(path, -1, |path| next(at, path, flags, mode));
+    fn openat64(at: c_int, path: *const c_char, flags: c_int, mode: mode_t) -> c_int =
+        |next| opened(path, -1, |path| next(at, path, flags, mode));
+    fn __openat_2(at: c_int, path: *const c_char, flags: c_int) -> c_int =
+        |next| opened(path, -1, |path| next(at, path, flags));
+    fn __openat64_2(at: c_int, path: *const c_char, flags: c_int) -> c_int =
+        |next| opened(path, -1, |path| next(at, path, flags));
+    fn fopen(path: *const c_char, mode: *const c_char) -> *mut FILE =
+        |next| opened(path, NO_FILE, |path| next(path, mode));
+    fn fopen64(path: *const c_char, mode: *const c_char) -> *mut FILE =
+        |next| opened(path, NO_FILE, |path| next(path, mode));
+    fn access(path: *const c_char, mode: c_int) -> c_int =
+        |next| examined(path, 0, |path, _| next(path, mode));
+    fn faccessat(at: c_int, path: *const c_char, mode: c_int, flags: c_int) -> c_int =
+        |next| examined(path, flags, |path, flags| next(at, path, mode, flags));
+    fn stat(path: *const c_char, out: *mut c_void) -> c_int =
+        |next| examined(path, 0, |path, _| next(path, out));
+    fn stat64(path: *const c_char, out: *mut c_void) -> c_int =
+        |next| examined(path, 0, |path, _| next(path, out));
+    fn lstat(path: *const c_char, out: *mut c_void) -> c_int =
+        |next| examined(path, NO_FOLLOW, |path, flags| {
+            if flags == 0 { stat(path, out) } else { next(path, out) }
+        });
+    fn lstat64(path: *const c_char, out: *mut c_void) -> c_int =
+        |next| examined(path, NO_FOLLOW, |path, flags| {
+            if flags == 0 { stat64(path, out) } else { next(path, out) }
+        });
+    fn fstatat(at: c_int, path: *const c_char, out: *mut c_void, flags: c_int) -> c_int =
+        |next| examined(path, flags, |path, flags| next(at, path, out, flags));
+    fn fstatat64(at: c_int, path: *const c_char, out: *mut c_void, flags: c_int) -> c_int =
+        |next| examined(path, flags, |path, flags| next(at, path, out, flags));
+    fn statx(at: c_int, path: *const c_char, flags: c_int, mask: u32, out: *mut c_void) -> c_int =
+        |next| examined(path, flags, |path, flags| next(at, path, flags, mask, out));
 }
 
 /// What stands at one of our paths.
@@ -114,12 +143,16 @@ unsafe fn opened<T>(path: *const c_char, failure: T, call: impl FnOnce(*const c_
 /// # Safety
 ///
 /// `path` must be null or a C string.
-unsafe fn examined(path: *const c_char, call: impl FnOnce(*const c_char) -> c_int) -> c_int {
+unsafe fn examined(
+    path: *const c_char,
+    flags: c_int,
+    call: impl FnOnce(*const c_char, c_int) -> c_int,
+) -> c_int {
     // SAFETY: the caller's promise.
     match unsafe { find(path) } {
-        None => call(path),
-        Some(Ok(Node::File(file))) => call(name_of(&file).as_ptr()),
-        Some(Ok(Node::Folder(_))) => call(c"/".as_ptr()),
+        None => call(path, flags),
+        Some(Ok(Node::File(file))) => call(name_of(&file).as_ptr(), flags & !NO_FOLLOW),
+        Some(Ok(Node::Folder(_))) => call(c"/".as_ptr(), flags),
         Some(Err(errno)) => fail(errno, -1),
     }
 }

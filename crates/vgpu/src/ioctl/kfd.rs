@@ -36,8 +36,8 @@ pub fn serve(driver: &'static Driver, request: Request<'_>) -> Answer {
         0x21 => request.answer(xnack_mode),
         0x23 => request.answer(|args| available_memory(driver, args)),
         0x25 => request.answer(runtime_enable),
-        // The cache policy, the scratch base, the trap handler, the address space, a queue's compute
-        // units and its wave synchronisation: they set up hardware that a simulator does without.
+        // The cache policy, the scratch base, the trap handler, the address space, a queue's
+        // compute units and its wave synchronisation: hardware that a simulator does without.
         0x04 | 0x11 | 0x13 | 0x15 | 0x1a | 0x1e => Ok(()),
         // ROCm 5.2 probes for a debugger interface that upstream drivers never had.
         0x82 => Err(Errno::INVALID),

@@ -53,6 +53,8 @@ pub enum Source {
 struct Space {
     /// By GPU address, which is also the handle.
     allocations: BTreeMap<u64, Allocation>,
+    /// The host addresses of the allocations that give the program's pages a second address.
+    aliases: BTreeMap<u64, Range<u64>>,
     shared: SharedPages,
     file_len: u64,
     vram_used: [u64; MAX_GPUS as usize],
@@ -144,6 +146,9 @@ impl Memory {
         if let Source::Vram(gpu) = source {
             space.vram_used[gpu.index()] += len;
         }
+        if source == Source::User(host) && host != address {
+            space.aliases.insert(address, host..host + len);
+        }
         space.shared.remove(pages);
         let allocation = Allocation {
             len,
@@ -163,6 +168,7 @@ impl Memory {
         if let Source::Vram(gpu) = allocation.source {
             space.vram_used[gpu.index()] -= allocation.len;
         }
+        space.aliases.remove(&address);
         space.frees += 1;
         Ok(())
     }
@@ -197,12 +203,13 @@ impl Memory {
         Ok(self.read().shared.common(host_pages(address, len)?))
     }
 
-    /// The program is about to unmap these pages.
-    pub fn forget_host_pages(&self, address: u64, len: u64) {
-        let shared = pages(address, len).filter(|pages| self.read().shared.overlaps(pages));
-        if let Some(pages) = shared {
-            self.write().shared.remove(pages);
-        }
+    /// The program is about to unmap these pages. If a GPU can reach them, the result keeps the
+    /// GPUs away from all memory until it is dropped.
+    pub fn forget_host_pages(&self, address: u64, len: u64) -> Option<impl Sized> {
+        let pages = pages(address, len).filter(|pages| self.read().reaches(pages))?;
+        let mut space = self.write();
+        space.shared.remove(pages);
+        Some(space)
     }
 
     fn read(&self) -> RwLockReadGuard<'_, Space> {
@@ -213,6 +220,14 @@ impl Memory {
     fn write(&self) -> RwLockWriteGuard<'_, Space> {
         let _turn = lock(&self.turnstile);
         self.space.write().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Space {
+    /// Whether a GPU may reach any of these pages, which the program itself manages.
+    fn reaches(&self, pages: &Range<u64>) -> bool {
+        let overlaps = |host: &Range<u64>| host.start < pages.end && pages.start < host.end;
+        self.shared.overlaps(pages) || self.aliases.values().any(overlaps)
     }
 }
 

@@ -88,7 +88,7 @@ impl<'a> View<'a> {
                 len as u64,
                 Access::Write,
                 |done, target, len| {
-                    // SAFETY: both pieces are mapped for their access, and `copy` lets them overlap.
+                    // SAFETY: both pieces are mapped for their access, and may overlap.
                     unsafe { ptr::copy(source.add(done as usize), target, len) };
                     Ok(())
                 },
@@ -162,15 +162,20 @@ impl<'a> View<'a> {
     }
 
     fn extent(&self, address: u64) -> Option<Extent> {
-        match self.space.allocations.range(..=address).next_back() {
-            Some((&start, allocation)) if address - start < allocation.len => {
-                allocation.mapped.contains(self.gpu).then_some(Extent {
-                    addresses: start..start + allocation.len,
-                    host: allocation.host,
-                    writable: allocation.writable,
-                })
-            }
-            _ => self.shared_extent(address),
+        let last = self.space.allocations.range(..=address).next_back();
+        let Some((&start, allocation)) = last.filter(|(start, last)| address - **start < last.len)
+        else {
+            return self.shared_extent(address)?.still_there(address);
+        };
+        let extent = allocation.mapped.contains(self.gpu).then_some(Extent {
+            addresses: start..start + allocation.len,
+            host: allocation.host,
+            writable: allocation.writable,
+        })?;
+        if self.space.aliases.contains_key(&start) {
+            extent.still_there(address)
+        } else {
+            Some(extent)
         }
     }
 
@@ -181,16 +186,27 @@ impl<'a> View<'a> {
         };
         // An access may straddle two runs, so take in the next one.
         let run = open(address)?;
-        let joined = run.start..open(run.end).map_or(run.end, |next| next.end);
-        // `free` returns memory to the system without a call that we can see.
-        let page = address / PAGE * PAGE;
-        let mut choices = [joined, run, page..page + PAGE].into_iter();
-        let addresses =
-            choices.find(|pages| os::is_mapped(pages.start, pages.end - pages.start))?;
+        let addresses = run.start..open(run.end).map_or(run.end, |next| next.end);
         Some(Extent {
             host: addresses.start,
             addresses,
             writable: true,
+        })
+    }
+}
+
+impl Extent {
+    /// The program may have unmapped pages of its own, or `free` may have. If any is gone, the
+    /// extent shrinks to the page that holds `address`.
+    fn still_there(self, address: u64) -> Option<Extent> {
+        let start = address / PAGE * PAGE;
+        let page = Extent {
+            addresses: start..start + PAGE,
+            host: self.host + (start - self.addresses.start),
+            ..self
+        };
+        [self, page].into_iter().find(|extent| {
+            os::is_mapped(extent.host, extent.addresses.end - extent.addresses.start)
         })
     }
 }
