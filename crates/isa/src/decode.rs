@@ -53,7 +53,7 @@ impl Instruction {
         };
         let is_literal = |slot: &Slot| match slot.kind {
             Kind::Literal => true,
-            Kind::Scalar | Kind::Source | Kind::HalfSource => {
+            Kind::Scalar | Kind::Source => {
                 slot.field != Field::Dst && instruction.field(slot.field) == LITERAL
             }
             _ => false,
@@ -187,8 +187,8 @@ impl Instruction {
                 }
                 _ => self.vector(slot),
             },
-            Kind::Source | Kind::HalfSource if value >= 256 => self.vector(slot),
-            Kind::Source | Kind::HalfSource => source(value),
+            Kind::Source if value >= 256 => self.vector(slot),
+            Kind::Source => source(value),
             Kind::Accumulator => Operand::vector(value as u8, slot.dwords, true),
             Kind::Vcc => source(register::VCC.into()),
             Kind::Literal => source(LITERAL),
@@ -201,7 +201,8 @@ impl Instruction {
 
     fn vector(&self, slot: Slot) -> Option<Operand> {
         let accumulator = match slot.field {
-            Field::Address => false,
+            // The global wave sync instructions keep their data in this field.
+            Field::Address if !self.name().starts_with("ds_gws") => false,
             Field::Src0 => self.has(Field::Acc0),
             Field::Src1 => self.has(Field::Acc1),
             // The third source of a sparse product holds indices, not the accumulator.

@@ -21,6 +21,6 @@ pub use code_object::{CodeObject, CodeObjectError, Kernel, Segment};
 pub use decode::{DecodeError, Instruction};
 pub use descriptor::{KernelDescriptor, UserSgpr};
 pub use layout::{Encoding, Field, Layout, Span};
-pub use opcode::{Form, Kind, Opcode, Slot, Targets};
+pub use opcode::{Constants, Form, Kind, Opcode, Slot, Targets};
 pub use operand::{InlineFloat, Operand, State, register};
 pub use target::{Target, UnknownTarget};

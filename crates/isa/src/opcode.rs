@@ -39,6 +39,33 @@ pub struct Slot {
     pub kind: Kind,
     /// How many registers it spans. The modifiers of a memory instruction can change that.
     pub dwords: u8,
+    pub constants: Constants,
+}
+
+/// Where the text of a constant shows that an operand has only 16 bits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Constants {
+    Full,
+    /// A literal is cut to 16 bits.
+    Half,
+    /// So it is here, and an inline float shows as its half-precision bits.
+    Short,
+}
+
+impl Slot {
+    pub(crate) const fn half(self) -> Slot {
+        Slot {
+            constants: Constants::Half,
+            ..self
+        }
+    }
+
+    pub(crate) const fn short(self) -> Slot {
+        Slot {
+            constants: Constants::Short,
+            ..self
+        }
+    }
 }
 
 /// How to read an operand's field.
@@ -50,8 +77,7 @@ pub enum Kind {
     Accumulator,
     /// A scalar register, a constant or, from 256 on, a vector register.
     Source,
-    /// The same, but only 16 bits of a literal count.
-    HalfSource,
+
     /// VCC, which no field names.
     Vcc,
     /// The dword after the instruction, which no field names.
@@ -146,5 +172,6 @@ pub(crate) const fn slot(field: Field, kind: Kind, dwords: u8) -> Slot {
         field,
         kind,
         dwords,
+        constants: Constants::Full,
     }
 }

@@ -6,6 +6,7 @@ mod operand;
 use std::fmt;
 
 use crate::decode::Instruction;
+use crate::layout::Field;
 use crate::operand::Operand;
 
 impl fmt::Display for Instruction {
@@ -19,12 +20,20 @@ impl fmt::Display for Instruction {
             f.write_str(if position == 0 { " " } else { ", " })?;
             operand::write(f, self, slot, value)?;
         }
-        let layout = form.encoding.layout();
-        for &(field, span) in layout.modifiers {
-            // LLVM also spells out the `gds` or `lds` that an opcode cannot do without.
-            let required = span.width == 1 && span.get(form.fixed_bits) != 0;
-            if self.opcode().accepts(field) || required {
-                modifier::write(f, self, field)?;
+        let modifiers = form.encoding.layout().modifiers;
+        for &(field, _) in modifiers
+            .iter()
+            .filter(|(field, _)| self.opcode().accepts(*field))
+        {
+            modifier::write(f, self, field)?;
+            if field == Field::Offset {
+                // A `gds` or `lds` that the opcode cannot do without is spelled out here.
+                let required = modifiers.iter().filter(|(field, span)| {
+                    matches!(field, Field::Gds | Field::Lds) && span.get(form.fixed_bits) != 0
+                });
+                for &(field, _) in required {
+                    modifier::write(f, self, field)?;
+                }
             }
         }
         Ok(())

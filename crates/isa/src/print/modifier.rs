@@ -44,9 +44,7 @@ pub fn write(f: &mut Formatter<'_>, instruction: &Instruction, field: Field) -> 
         }
         Field::OpSel => {
             // The top bit, which is the destination's, comes right after those of the sources.
-            let sources = if instruction.name().starts_with("v_cvt_sr")
-                || instruction.name().ends_with("8_f32")
-            {
+            let sources = if instruction.name().starts_with("v_cvt_sr") {
                 3
             } else {
                 sources

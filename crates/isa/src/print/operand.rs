@@ -4,7 +4,7 @@ use std::fmt::{Formatter, Result};
 
 use crate::decode::Instruction;
 use crate::layout::{Encoding, Field};
-use crate::opcode::{Kind, Slot};
+use crate::opcode::{Constants, Kind, Slot};
 use crate::operand::{FLOATS, Operand, State, register};
 use crate::target::Target;
 
@@ -38,16 +38,24 @@ pub fn write(
         Operand::Float(float) if float == FLOATS[8] && is_64_bits(instruction, slot) => {
             f.write_str("0.15915494309189532")
         }
+        Operand::Float(float) if slot.constants == Constants::Short => {
+            write!(f, "{:#x}", float.half)
+        }
         Operand::Float(float) => f.write_str(float.text),
         Operand::Literal(value) => match slot.kind {
             Kind::Literal if instruction.encoding() != Encoding::Sopk => write!(f, "{value:#x}"),
-            Kind::HalfSource if !(-16..=64).contains(&(value as i32)) => {
+            _ if slot.constants != Constants::Full && !(-16..=64).contains(&(value as i32)) => {
                 write!(f, "{:#x}", value as u16)
             }
-            _ if is_64_bits(instruction, slot) && value > 64 => write!(f, "{value:#x}"),
+            _ if is_64_bits(instruction, slot)
+                && (value > 64 || value > 0 && instruction.name().ends_with("f64")) =>
+            {
+                write!(f, "{value:#x}")
+            }
             _ => number(f, value),
         },
         Operand::State(state) => f.write_str(state_name(state)),
+        Operand::Immediate(value) if instruction.name() == "s_endpgm" => write!(f, "{value}"),
         Operand::Immediate(value) => immediate(f, instruction.target(), slot.kind, value),
         Operand::Off => f.write_str("off"),
     }?;
