@@ -1,0 +1,5 @@
+//! Runs compiled HIP kernels through the simulator's public interface.
+
+mod against_host;
+mod events;
+mod gpu;
