@@ -3,6 +3,7 @@
 //! A generator is a module, a variant of [`Generator`], and a line in [`check`].
 
 mod api;
+mod opcodes;
 
 use std::path::PathBuf;
 
@@ -27,15 +28,19 @@ enum Generator {
         #[arg(long, value_name = "DIR", num_args = 1.., required = true)]
         include: Vec<PathBuf>,
     },
+    /// The table of GPU opcodes, and docs/instructions.md
+    Opcodes,
 }
 
 pub fn run(options: Options) -> Result<()> {
     match options.generator {
         Some(Generator::Api { include }) => api::generate(&include),
+        Some(Generator::Opcodes) => opcodes::generate(),
         None => check(),
     }
 }
 
 pub fn check() -> Result<()> {
-    api::check()
+    api::check()?;
+    opcodes::check()
 }
