@@ -123,4 +123,4 @@ struct Streams {
   }
 };
 
-int main(int argc, char** argv) { return run<Streams>(argc, argv, 20); }
+int main(int argc, char** argv) { return run<Streams>(argc, argv, 50); }

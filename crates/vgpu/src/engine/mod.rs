@@ -239,10 +239,10 @@ fn run(driver: &Driver, gpu: Gpu, arrivals: &Receiver<Queue>) -> Result<(), Faul
 }
 
 /// Waits for a small share of the time that the GPU has been idle. So a busy program is answered
-/// at once, and an idle one costs a wake-up every few milliseconds.
+/// at once, and an idle one costs a wake-up every 16 ms.
 fn rest(idle: Duration) {
     const SPIN: Duration = Duration::from_micros(50);
-    const LONGEST: Duration = Duration::from_millis(8);
+    const LONGEST: Duration = Duration::from_millis(16);
     if idle < SPIN {
         // Not a yield: on a busy host that would give away a whole scheduler slice.
         std::hint::spin_loop();
