@@ -104,7 +104,8 @@ fn fifty_cycles() {
 #[ignore = "long: run by cargo xtask soak"]
 fn soak_thousand_cycles() {
     cycles("registers", 1000);
-    cycles("churn", 1000);
+    // Only about one stop in fifty finds this program outside malloc, so each attach is slow.
+    cycles("churn", 100);
 }
 
 /// Kills the attacher at each step of a first attach, with a new target each time.
