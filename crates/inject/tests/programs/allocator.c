@@ -26,11 +26,11 @@ int main(int argc, char **argv) {
     if (is(argv[1], "broken")) counter = NULL;
     ready();
     while (is(argv[1], "busy") && !finishing) {
-        for (int i = 0; i < 20; i++) {
+        for (int i = 0; i < 300; i++) {
             void *volatile block = calloc(1, 100);
             free(block);
         }
-        usleep(1000);
+        usleep(5000);
     }
     idle();
     return finish();
