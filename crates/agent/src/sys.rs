@@ -7,7 +7,7 @@ use std::os::unix::net::UnixStream;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::{io, mem, ptr};
 
-use wavetap_wire::Clock;
+use wavetap_wire::{AGENT_THREAD, Clock};
 
 #[inline(always)]
 pub fn stamp(clock: Clock) -> u64 {
@@ -59,11 +59,9 @@ pub fn thread_name() -> [u8; 16] {
     name
 }
 
-pub const THREAD_NAME: &std::ffi::CStr = c"wavetap-agent";
-
 pub fn name_this_thread() {
     // SAFETY: the name is NUL-terminated, and the kernel copies it.
-    unsafe { libc::prctl(libc::PR_SET_NAME, THREAD_NAME.as_ptr()) };
+    unsafe { libc::prctl(libc::PR_SET_NAME, AGENT_THREAD.as_ptr()) };
 }
 
 /// Starts a detached thread that none of the program's signals can be delivered to.

@@ -1,10 +1,12 @@
 //! `wavetap attach`: traces a running process until Enter, a signal or a duration.
 
+use std::collections::BTreeSet;
 use std::io::{self, IsTerminal};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
+use clap::builder::BoolishValueParser;
 use nix::errno::Errno;
 use nix::sys::signal::Signal;
 use nix::sys::stat::{SFlag, fstat};
@@ -14,13 +16,30 @@ use wavetap_recorder::{Recorder, Target, Wake, WhenFull};
 
 use crate::say;
 use crate::signals::{self, Signals};
+use crate::summary::text::printable;
 use crate::tracing::{self, Existing, TraceFile};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The id of the process
+    /// The ids of the processes, separated by blanks or commas
+    #[arg(value_name = "PID", required = true, value_delimiter = ',')]
     #[arg(value_parser = clap::value_parser!(u32).range(1..=i64::from(i32::MAX)))]
-    pid: u32,
+    pids: Vec<u32>,
+
+    /// Also attach to their descendants that use ROCm, present and future
+    #[arg(
+        long,
+        value_name = "BOOL",
+        default_value = "true",
+        default_missing_value = "true"
+    )]
+    #[arg(num_args = 0..=1, require_equals = true, action = clap::ArgAction::Set)]
+    #[arg(value_parser = BoolishValueParser::new(), hide_possible_values = true)]
+    attach_children: bool,
+
+    /// Attach even if the process has a seccomp filter that cannot be checked, and that might kill it
+    #[arg(long)]
+    allow_unchecked_seccomp: bool,
 
     /// Detach after this many milliseconds, and do not read the input
     #[arg(long, value_name = "MSEC")]
@@ -31,8 +50,12 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let pid = args.pid;
-    let target = Target::open(pid)?;
+    // Every process is inspected before any is touched.
+    let targets = BTreeSet::from_iter(&args.pids)
+        .into_iter()
+        .map(|&pid| Target::open(pid));
+    let targets = targets.collect::<Result<Vec<_>, _>>()?;
+    let pid = args.pids[0];
     let prefix = args
         .tracing
         .prefix
@@ -44,20 +67,24 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let signals = Signals::catch([Signal::SIGINT, Signal::SIGTERM].into_iter().chain(hang_up))?;
     let file = TraceFile::claim(&args.tracing.folder, &prefix, Existing::Keep)?;
 
-    let mut recorder = Recorder::for_attach(&args.tracing.options(WhenFull::Drop), file)?;
-    let has_started_gpu = recorder.attach(&target, Library::Agent.bytes())?;
+    let mut options = args.tracing.options(WhenFull::Drop);
+    options.allow_unchecked_seccomp = args.allow_unchecked_seccomp;
+    let mut recorder = Recorder::for_attach(&options, file)?;
+    for target in &targets {
+        let waiting = match recorder.attach(target, Library::Agent.bytes())? {
+            true => "",
+            false => " It has not started a GPU runtime; recording begins when it does.",
+        };
+        say(&format!("Attached to process {}.{waiting}\n", target.pid()));
+    }
+    recorder.follow(Library::Agent.bytes(), args.attach_children)?;
     recorder.sink().begin();
+    tell_news(&mut recorder);
     let duration = args.attach_duration_msec.map(Duration::from_millis);
     let deadline = duration.and_then(|duration| Instant::now().checked_add(duration));
 
     let stdin = io::stdin();
     let input = Some(stdin.as_fd()).filter(|&input| duration.is_none() && can_bring_enter(input));
-    let waiting = if has_started_gpu {
-        ""
-    } else {
-        " It has not started a GPU runtime; recording begins when it does."
-    };
-    say(&format!("Attached to process {pid}.{waiting}\n"));
     say(&match (duration, input) {
         (Some(duration), _) => format!("Recording for {} msec...\n", duration.as_millis()),
         (None, Some(_)) => "Press Enter to detach...\n".into(),
@@ -71,9 +98,10 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let ending = loop {
         match recorder.wait(&fds, deadline)? {
             Wake::Ready(1) if !has_line_or_end(fds[1]) => {}
+            Wake::News => tell_news(&mut recorder),
             Wake::Ready(_) | Wake::Deadline => break "Detaching...\n",
             Wake::Over => {
-                break "The recording has ended: the process exited or started another program.\n";
+                break "The recording has ended: no attached process is left.\n";
             }
         }
     };
@@ -82,6 +110,13 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     }
     tracing::conclude(recorder, &args.tracing)?;
     Ok(ExitCode::SUCCESS)
+}
+
+fn tell_news(recorder: &mut Recorder<TraceFile>) {
+    for news in recorder.news() {
+        let lines: Vec<_> = news.lines().map(printable).collect();
+        say(&format!("wavetap: {}\n", lines.join("\n")));
+    }
 }
 
 /// False for `/dev/null`, whose end would detach us at once, and for a terminal while we are in

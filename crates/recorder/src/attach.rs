@@ -1,14 +1,13 @@
 //! How the agent gets into a process that is already running.
 
-use std::fs::File;
-use std::io;
+use std::os::fd::OwnedFd;
 use std::time::{Duration, Instant};
 
 use wavetap_inject::{Payload, Target};
-use wavetap_wire::{ATTACH_ENTRY, AgentState};
+use wavetap_wire::{AGENT_THREAD, ATTACH_ENTRY, AgentState};
 
-use crate::Error;
-use crate::link::Line;
+use crate::line::{Line, Lines};
+use crate::{Error, procfs, timeline};
 
 /// How long the agent may take to hook the runtimes and list their kernels.
 const START_LIMIT: Duration = Duration::from_secs(30);
@@ -23,34 +22,80 @@ const SYSCALLS: &[i64] = &[
     libc::SYS_sched_yield, libc::SYS_set_robust_list, libc::SYS_statx,
 ];
 
-/// Starts the agent `image` in `target` on the channel that `open` makes, and waits until it records.
-pub fn start(
-    target: &Target,
-    image: &[u8],
-    open: impl FnOnce(&File) -> io::Result<Line>,
-) -> Result<Line, Error> {
-    let pid = target.pid();
-    let payload = Payload {
-        syscalls: SYSCALLS,
-        ..Payload::new(image, ATTACH_ENTRY)
-    };
-    let mut line = None;
-    target.inject(&payload, |file| {
-        open(file).map(|opened| line = Some(opened))
-    })?;
-    let line = line.ok_or(Error::NoAnswer { pid })?;
+pub struct Attacher<'a> {
+    /// The agent's library.
+    pub image: &'a [u8],
+    pub lines: Lines,
+    pub allow_unchecked_seccomp: bool,
+}
 
-    let (control, deadline) = (line.control(), Instant::now() + START_LIMIT);
-    loop {
-        let rung = control.recorder_bell.count();
-        match control.state() {
-            AgentState::Starting if Instant::now() < deadline && !has_exited(target) => {}
-            AgentState::Starting => return Err(Error::NoAnswer { pid }),
-            AgentState::Busy => return Err(Error::AlreadyRecorded { pid }),
-            AgentState::Recording | AgentState::Detached => return Ok(line),
+/// A process whose agent is recording.
+pub struct Joined {
+    pub pid: u32,
+    pub pidfd: OwnedFd,
+    pub line: Line,
+    pub start: u64,
+}
+
+impl Attacher<'_> {
+    /// Starts the agent in `target`, and waits until it records.
+    pub fn enter(&self, target: &Target) -> Result<Joined, Error> {
+        let (pid, start) = (target.pid(), timeline::now());
+        let pidfd = target
+            .pidfd()
+            .try_clone_to_owned()
+            .map_err(Error::during("watch the process"))?;
+        let payload = Payload {
+            syscalls: SYSCALLS,
+            allow_unchecked_seccomp: self.allow_unchecked_seccomp,
+            ..Payload::new(self.image, ATTACH_ENTRY)
+        };
+        // An agent of another build keeps its own state, so it cannot turn us away by itself.
+        if procfs::has_thread_named(pid, AGENT_THREAD)
+            && target
+                .residents(&payload)?
+                .iter()
+                .any(|agent| !agent.same_build)
+            && is_busy(pid)
+        {
+            return Err(Error::AlreadyRecorded { pid });
         }
-        control.recorder_bell.wait(rung, Duration::from_millis(50));
+        let mut line = None;
+        target.inject(&payload, |file| {
+            self.lines.open(file).map(|opened| line = Some(opened))
+        })?;
+        let line = line.ok_or(Error::NoAnswer { pid })?;
+
+        let (control, deadline) = (line.control(), Instant::now() + START_LIMIT);
+        loop {
+            let rung = control.recorder_bell.count();
+            match control.state() {
+                AgentState::Starting
+                    if Instant::now() < deadline
+                        && !has_exited(target)
+                        && !control.agent.is_broken() => {}
+                AgentState::Starting => return Err(Error::NoAnswer { pid }),
+                AgentState::Busy => return Err(Error::AlreadyRecorded { pid }),
+                AgentState::Recording | AgentState::Detached => {
+                    return Ok(Joined {
+                        pid,
+                        pidfd,
+                        line,
+                        start,
+                    });
+                }
+            }
+            control.recorder_bell.wait(rung, Duration::from_millis(50));
+        }
     }
+}
+
+/// The thread of a recording that has just ended is given a moment to go.
+fn is_busy(pid: u32) -> bool {
+    (0..20).all(|_| {
+        std::thread::sleep(Duration::from_millis(10));
+        procfs::has_thread_named(pid, AGENT_THREAD)
+    })
 }
 
 fn has_exited(target: &Target) -> bool {

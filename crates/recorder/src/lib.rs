@@ -6,7 +6,9 @@
 
 mod attach;
 mod error;
+mod family;
 mod launch;
+mod line;
 mod link;
 mod options;
 mod output;

@@ -1,18 +1,12 @@
 //! The recorder's end of one process's channel.
 
-use std::io;
 use std::os::fd::OwnedFd;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::{Acquire, Release};
-use std::sync::{Arc, mpsc};
-use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-use nix::sys::eventfd::EventFd;
-use nix::sys::signal::{SigSet, SigmaskHow};
 use wavetap_trace::{Loss, ProcessKey, Record};
-use wavetap_wire::{AgentState, Channel, Consumer, Control, Corrupt, DEFINITIONS_RING, Lost};
+use wavetap_wire::{AgentState, Consumer, Corrupt, DEFINITIONS_RING, Lost};
 
+use crate::line::Line;
 use crate::output::{Output, Sink};
 use crate::procfs;
 use crate::timeline::{self, Timeline};
@@ -20,61 +14,6 @@ use crate::translate::{Clocks, Translator};
 
 /// When the agent's thread dies with its process, the other threads may still write for a moment.
 const LAST_WORDS: Duration = Duration::from_millis(100);
-
-/// A channel whose lifeline is held. Dropping it tells the agent that the recorder is gone.
-pub struct Line {
-    channel: Arc<Channel>,
-    stop: Arc<AtomicBool>,
-    thread: Option<JoinHandle<()>>,
-}
-
-impl Line {
-    /// Starts the thread that holds the lifeline, and that passes the agent's bell on to `waker`.
-    pub fn hold(channel: Channel, waker: Arc<EventFd>) -> io::Result<Self> {
-        let (channel, stop) = (Arc::new(channel), Arc::new(AtomicBool::new(false)));
-        let (held, is_held) = mpsc::channel();
-        let (its_channel, its_stop) = (channel.clone(), stop.clone());
-        let work = move || {
-            let control = its_channel.control();
-            let _lifeline = control.recorder.hold();
-            let mut rung = control.recorder_bell.count();
-            let _ = held.send(());
-            while !its_stop.load(Acquire) {
-                // The limit is for a target that resets the bell under us.
-                control.recorder_bell.wait(rung, Duration::from_secs(5));
-                rung = control.recorder_bell.count();
-                let _ = waker.write(1);
-            }
-        };
-        // The caller's signals are the caller's to receive.
-        let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK)?;
-        let thread = std::thread::Builder::new()
-            .name("lifeline".into())
-            .stack_size(128 << 10)
-            .spawn(work);
-        mask.thread_set_mask()?;
-        let line = Self {
-            channel,
-            stop,
-            thread: Some(thread?),
-        };
-        is_held.recv().map_err(io::Error::other)?;
-        Ok(line)
-    }
-
-    pub fn control(&self) -> &Control {
-        self.channel.control()
-    }
-}
-
-impl Drop for Line {
-    fn drop(&mut self) {
-        self.control().request_detach();
-        self.stop.store(true, Release);
-        self.control().recorder_bell.ring();
-        self.thread.take().map(JoinHandle::join);
-    }
-}
 
 pub struct Link {
     pub pid: u32,
@@ -121,6 +60,13 @@ impl Link {
 
     pub fn has_started_gpu(&self) -> bool {
         self.translator.has_agents()
+    }
+
+    /// Whether the agent's thread died without detaching, as it does at an `exec` or an exit.
+    pub fn was_cut_off(&self) -> bool {
+        self.agent_gone_since.is_some()
+            && !self.corrupt
+            && self.line.control().state() != AgentState::Detached
     }
 
     /// Whether nothing more will be written. Drain once more after this says so.

@@ -5,12 +5,27 @@ use std::collections::BTreeSet;
 use wavetap_trace::domain;
 use wavetap_wire::Sources;
 
+/// Start from [`Options::new`].
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct Options {
     pub sources: BTreeSet<Source>,
     pub when_full: WhenFull,
     /// Stamp with the system's clock call even where the faster time stamp counter seems fit.
     pub avoid_tsc: bool,
+    /// Attach even to a process whose seccomp filter cannot be read. Such a filter can kill it.
+    pub allow_unchecked_seccomp: bool,
+}
+
+impl Options {
+    pub fn new(sources: impl IntoIterator<Item = Source>, when_full: WhenFull) -> Self {
+        Self {
+            sources: sources.into_iter().collect(),
+            when_full,
+            avoid_tsc: false,
+            allow_unchecked_seccomp: false,
+        }
+    }
 }
 
 /// What a thread does when it makes records faster than the recorder takes them.

@@ -51,15 +51,75 @@ pub fn describe(key: ProcessKey, pid: u32, start: u64) -> Process {
     }
 }
 
-pub fn parent(pid: u32) -> Option<u32> {
+/// The numbered field of the process's `stat` file, as proc(5) counts them, from 3 on.
+fn stat_field<T: std::str::FromStr>(stat: &str, number: usize) -> Option<T> {
     // The name before it is in parentheses, and may hold any character.
-    read(pid, "stat", 4096)
-        .rsplit_once(')')?
+    stat.rsplit_once(')')?
         .1
         .split_whitespace()
-        .nth(1)?
+        .nth(number - 3)?
         .parse()
         .ok()
+}
+
+fn parent(pid: u32) -> Option<u32> {
+    stat_field(&read(pid, "stat", 4096), 4)
+}
+
+/// A process, told apart from a later one with the same pid.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Identity {
+    pub pid: u32,
+    started: u64,
+}
+
+/// `None` once the process has exited. A zombie leader with other threads has not.
+pub fn identify(pid: u32) -> Option<Identity> {
+    let stat = read(pid, "stat", 4096);
+    let exited = stat_field(&stat, 3) == Some('Z') && stat_field(&stat, 20) == Some(1_u32);
+    stat_field(&stat, 22)
+        .filter(|_| !exited)
+        .map(|started| Identity { pid, started })
+}
+
+/// Each thread lists the children that it made. A kernel built without those lists is searched whole.
+pub fn children(pid: u32) -> impl Iterator<Item = u32> {
+    let mut children = Vec::new();
+    if std::path::Path::new("/proc/thread-self/children").exists() {
+        for thread in numbers(format!("/proc/{pid}/task")) {
+            let list = read(pid, &format!("task/{thread}/children"), 1 << 20);
+            children.extend(
+                list.split_whitespace()
+                    .filter_map(|child| child.parse::<u32>().ok()),
+            );
+        }
+    } else {
+        children.extend(numbers("/proc".into()).filter(|&other| parent(other) == Some(pid)));
+    }
+    children.into_iter()
+}
+
+/// The entries of a folder whose names are numbers.
+fn numbers(folder: String) -> impl Iterator<Item = u32> {
+    let entries = std::fs::read_dir(folder).into_iter().flatten().flatten();
+    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+}
+
+pub fn has_thread_named(pid: u32, name: &std::ffi::CStr) -> bool {
+    let named = |thread| {
+        read(pid, &format!("task/{thread}/comm"), 64)
+            .trim_end()
+            .as_bytes()
+            == name.to_bytes()
+    };
+    numbers(format!("/proc/{pid}/task")).any(named)
+}
+
+pub fn has_rocm(pid: u32) -> bool {
+    let maps = read(pid, "maps", 64 << 20);
+    ["/libhsa-runtime64", "/libamdhip64"]
+        .iter()
+        .any(|name| maps.contains(name))
 }
 
 pub fn is_descendant(pid: u32, ancestor: u32) -> bool {

@@ -5,23 +5,24 @@ use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::path::Path;
 use std::process::Command;
-use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, ppoll};
-use nix::sys::eventfd::{EfdFlags, EventFd};
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::unistd::Pid;
 use wavetap_inject::Target;
 use wavetap_trace::{End, Record, Recording};
-use wavetap_wire::{Channel, Clock, RING_WORDS, Settings};
+use wavetap_wire::{Clock, RING_WORDS, Settings};
 
+use crate::attach::{Attacher, Joined};
+use crate::family::{Event, Family};
 use crate::launch::{Caller, Listener};
-use crate::link::{Line, Link};
+use crate::line::Lines;
+use crate::link::Link;
 use crate::output::{Output, Sink};
 use crate::timeline::{self, Sample, Timeline};
-use crate::{Error, Options, WhenFull, attach, sys};
+use crate::{Error, Options, WhenFull, sys};
 
 /// Rings are emptied this often when they fill fast, and slower otherwise. A filling ring also wakes us.
 const BUSY_PAUSE: Duration = Duration::from_micros(200);
@@ -36,13 +37,16 @@ pub enum Wake {
     /// The descriptor at this position is readable or closed.
     Ready(usize),
     Deadline,
+    /// [`Recorder::news`] has something. Only after [`Recorder::follow`].
+    News,
     /// Every attached process has exited or left, or the sink has failed. Never said of launched ones.
     Over,
 }
 
 /// One recording, of any number of processes.
 pub struct Recorder<S> {
-    settings: Settings,
+    lines: Lines,
+    allow_unchecked_seccomp: bool,
     attached: bool,
     out: Output<S>,
     first_sample: Sample,
@@ -50,7 +54,9 @@ pub struct Recorder<S> {
     timeline: Option<Timeline>,
     listener: Option<Listener>,
     links: Vec<Link>,
-    waker: Arc<EventFd>,
+    /// Present while any relative of an attached process may yet be entered.
+    family: Option<Family>,
+    news: Vec<String>,
     buffer: Vec<u64>,
     pause: Duration,
     flushed: Instant,
@@ -80,8 +86,16 @@ impl<S: Sink> Recorder<S> {
     }
 
     fn new(options: &Options, sink: S, attached: bool) -> Result<Self, Error> {
-        let waker = EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK);
-        let waker = Arc::new(waker.map_err(Error::during("make an event descriptor"))?);
+        let lines = Lines::new(Settings {
+            sources: options.bits(),
+            wait_when_full: options.when_full == WhenFull::Wait,
+            clock: if options.avoid_tsc {
+                Clock::Boot
+            } else {
+                timeline::best_clock()
+            },
+        });
+        let lines = lines.map_err(Error::during("make an event descriptor"))?;
         let mut out = Output::new(sink);
         out.write(&Record::Recording(Recording {
             producer: concat!("wavetap ", env!("CARGO_PKG_VERSION")).into(),
@@ -98,22 +112,16 @@ impl<S: Sink> Recorder<S> {
                 .as_nanos() as u64,
         }));
         Ok(Self {
-            settings: Settings {
-                sources: options.bits(),
-                wait_when_full: options.when_full == WhenFull::Wait,
-                clock: if options.avoid_tsc {
-                    Clock::Boot
-                } else {
-                    timeline::best_clock()
-                },
-            },
+            lines,
+            allow_unchecked_seccomp: options.allow_unchecked_seccomp,
             attached,
             out,
             first_sample: Sample::take(),
             timeline: None,
             listener: None,
             links: Vec::new(),
-            waker,
+            family: None,
+            news: Vec::new(),
             buffer: Vec::new(),
             pause: BUSY_PAUSE,
             flushed: Instant::now(),
@@ -133,24 +141,31 @@ impl<S: Sink> Recorder<S> {
     /// Loads the library `agent` into `target`. Returns once recording has begun, and says whether
     /// the process has started a GPU runtime yet.
     pub fn attach(&mut self, target: &Target, agent: &[u8]) -> Result<bool, Error> {
-        let pidfd = target
-            .pidfd()
-            .try_clone_to_owned()
-            .map_err(Error::during("watch the process"))?;
-        let start = timeline::now();
-        let line = attach::start(target, agent, |file| self.open_line(file))?;
-        self.links.push(Link::new(
-            target.pid(),
-            Some(pidfd),
-            line,
-            start,
-            &mut self.out,
-        ));
+        let joined = self.attacher(agent).enter(target)?;
+        self.add_link(joined);
         self.drain();
         Ok(self
             .links
             .iter()
             .any(|link| link.pid == target.pid() && link.has_started_gpu()))
+    }
+
+    /// Call once, after [`Recorder::attach`]. Enters those processes again after an `exec`, and with
+    /// `children` their descendants, present and future, as each loads ROCm.
+    pub fn follow(&mut self, agent: &'static [u8], children: bool) -> Result<(), Error> {
+        let family = Family::follow(
+            self.links.iter().map(|link| link.pid),
+            children,
+            self.attacher(agent),
+        );
+        self.family = Some(family.map_err(Error::during("start a thread"))?);
+        self.drain();
+        Ok(())
+    }
+
+    /// Which relatives were entered or refused since the last call. Refusals are in the trace too.
+    pub fn news(&mut self) -> Vec<String> {
+        std::mem::take(&mut self.news)
     }
 
     /// Records until one of `fds` is ready or `deadline` has passed.
@@ -161,7 +176,10 @@ impl<S: Sink> Recorder<S> {
     ) -> Result<Wake, Error> {
         loop {
             self.drain();
-            if self.attached && self.links.is_empty() {
+            if !self.news.is_empty() {
+                return Ok(Wake::News);
+            }
+            if self.attached && self.links.is_empty() && self.family.is_none() {
                 return Ok(Wake::Over);
             }
             let left = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
@@ -180,6 +198,7 @@ impl<S: Sink> Recorder<S> {
     /// its error if it failed: then the recording stopped there, and the processes went on.
     pub fn finish(mut self) -> (S, Option<io::Error>) {
         self.listener = None;
+        self.family.iter_mut().for_each(Family::stop);
         let _ = self.sleep(&[], Duration::ZERO);
         self.drain();
         for link in &self.links {
@@ -223,7 +242,7 @@ impl<S: Sink> Recorder<S> {
         ) {
             (true, ..) => return,
             (false, true, _) => {
-                "the process had no GPU runtime running while wavetap was attached\nhelp: check that this is the process that uses the GPU, and not its parent"
+                "the process had no GPU runtime running while wavetap was attached\nhelp: check that it, or a descendant, is the process that uses the GPU"
             }
             (false, false, true) => {
                 "no kernel or copy could be recorded: the program loaded HIP, but no GPU was started"
@@ -236,7 +255,11 @@ impl<S: Sink> Recorder<S> {
     }
 
     fn drain(&mut self) {
-        if self.timeline.is_none() && self.settings.clock == Clock::Tsc && !self.links.is_empty() {
+        self.hear_from_family();
+        if self.timeline.is_none()
+            && self.lines.settings.clock == Clock::Tsc
+            && !self.links.is_empty()
+        {
             self.timeline = Some(Timeline::calibrate(self.first_sample));
         }
         self.timeline.iter_mut().for_each(Timeline::maintain);
@@ -261,6 +284,7 @@ impl<S: Sink> Recorder<S> {
         if self.out.failure.is_some() {
             // Each agent sees its lifeline break, and lets its program go on alone.
             self.links.clear();
+            self.family = None;
             self.listener = None;
         }
     }
@@ -268,6 +292,47 @@ impl<S: Sink> Recorder<S> {
     fn finish_link(&mut self, mut link: Link) {
         link.finish(self.timeline.as_ref(), &mut self.buffer, &mut self.out);
         self.any_started_gpu |= link.has_started_gpu();
+        if let Some(family) = self.family.as_ref().filter(|_| link.was_cut_off()) {
+            family.has_left(link.pid);
+        }
+    }
+
+    fn hear_from_family(&mut self) {
+        while let Some(event) = self.family.as_ref().and_then(Family::next_event) {
+            match event {
+                Event::Joined(joined) => {
+                    self.news
+                        .push(format!("attached to process {} too", joined.pid));
+                    self.add_link(*joined);
+                }
+                Event::Refused(error) => {
+                    self.out.note(None, error.to_string());
+                    self.news.push(error.to_string());
+                }
+                Event::Extinct => self.family = None,
+            }
+        }
+    }
+
+    fn add_link(
+        &mut self,
+        Joined {
+            pid,
+            pidfd,
+            line,
+            start,
+        }: Joined,
+    ) {
+        self.links
+            .push(Link::new(pid, Some(pidfd), line, start, &mut self.out));
+    }
+
+    fn attacher<'a>(&self, image: &'a [u8]) -> Attacher<'a> {
+        Attacher {
+            image,
+            lines: self.lines.clone(),
+            allow_unchecked_seccomp: self.allow_unchecked_seccomp,
+        }
     }
 
     /// Waits for anything to happen, and gives the position of one of `fds` that is ready.
@@ -279,7 +344,7 @@ impl<S: Sink> Recorder<S> {
         let all = fds
             .iter()
             .copied()
-            .chain([self.waker.as_fd()])
+            .chain([self.lines.fd()])
             .chain(self.listener.as_ref().map(Listener::fd))
             .chain(exits);
         let mut polled: Vec<_> = all.map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
@@ -292,7 +357,7 @@ impl<S: Sink> Recorder<S> {
         let mut ours = ours.iter().copied();
 
         if ours.next() == Some(true) {
-            let _ = self.waker.read();
+            self.lines.acknowledge();
         }
         let has_callers = self.listener.is_some() && ours.next() == Some(true);
         for link in &mut self.links {
@@ -340,7 +405,7 @@ impl<S: Sink> Recorder<S> {
             MFdFlags::MFD_CLOEXEC | MFdFlags::MFD_ALLOW_SEALING,
         );
         let file = File::from(file.map_err(|error| fail(error.into()))?);
-        let line = self.open_line(&file).map_err(fail)?;
+        let line = self.lines.open(&file).map_err(fail)?;
         // One pid calls a second time only after an `exec`.
         self.links
             .iter_mut()
@@ -354,11 +419,5 @@ impl<S: Sink> Recorder<S> {
             &mut self.out,
         ));
         caller.send(&file).map_err(fail)
-    }
-
-    fn open_line(&self, file: &File) -> io::Result<Line> {
-        let channel = Channel::create(file)?;
-        channel.control().set_settings(self.settings);
-        Line::hold(channel, self.waker.clone())
     }
 }

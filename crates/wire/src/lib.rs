@@ -22,3 +22,6 @@ pub const SOCKET_VARIABLE: &str = "WAVETAP_RECORDER";
 
 /// The function that an injected agent runs, given the descriptor of its channel.
 pub const ATTACH_ENTRY: &std::ffi::CStr = c"wavetap_agent_attach";
+
+/// The name of the agent's own thread. Other versions of wavetap look for it, so it must not change.
+pub const AGENT_THREAD: &std::ffi::CStr = c"wavetap-agent";

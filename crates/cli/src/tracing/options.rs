@@ -61,14 +61,13 @@ enum Clock {
 
 impl Args {
     pub fn options(&self, by_default: WhenFull) -> Options {
-        Options {
-            sources: self.sources.0.clone(),
-            when_full: self.when_full.map_or(by_default, |full| match full {
-                Full::Wait => WhenFull::Wait,
-                Full::Drop => WhenFull::Drop,
-            }),
-            avoid_tsc: self.clock == Clock::System,
-        }
+        let when_full = self.when_full.map_or(by_default, |full| match full {
+            Full::Wait => WhenFull::Wait,
+            Full::Drop => WhenFull::Drop,
+        });
+        let mut options = Options::new(self.sources.0.iter().copied(), when_full);
+        options.avoid_tsc = self.clock == Clock::System;
+        options
     }
 }
 
@@ -124,12 +123,13 @@ impl FromArgMatches for Sources {
 /// rocprofv3 takes both. If the parser took any next word as the value, it would also take a pid.
 pub fn join_boolean_values(arguments: impl Iterator<Item = OsString>) -> Vec<OsString> {
     let is_flag = |word: &OsString| {
-        SWITCHES.iter().any(|flag| {
-            *word == *format!("--{}", flag.long)
-                || flag
-                    .short
-                    .is_some_and(|short| *word == *format!("-{short}"))
-        })
+        word == "--attach-children"
+            || SWITCHES.iter().any(|flag| {
+                *word == *format!("--{}", flag.long)
+                    || flag
+                        .short
+                        .is_some_and(|short| *word == *format!("-{short}"))
+            })
     };
     let is_boolean = |word: &OsString| {
         BoolishValueParser::new()

@@ -1,0 +1,181 @@
+//! Follows the attached processes through `exec`, and finds their descendants.
+//!
+//! A relative is entered only once it has loaded ROCm, so the shells and tools of a job are never
+//! touched. That happens on a thread of its own, since an injection can outlast a ring.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+use wavetap_inject::{Error as InjectError, Target};
+
+use crate::attach::{Attacher, Joined};
+use crate::procfs::{self, Identity};
+use crate::{Error, sys};
+
+/// The runtime takes longer than this to start, so a new process is entered before its first kernel.
+const SCAN_INTERVAL: Duration = Duration::from_millis(20);
+/// A refusal may be a passing state, such as the moment after `fork`. This many in a row is final.
+const TRIES: u32 = 3;
+
+pub enum Event {
+    Joined(Box<Joined>),
+    Refused(Error),
+    /// No process of the family is left.
+    Extinct,
+}
+
+/// Dropping it stops the search. A process that it was entering is let go again.
+pub struct Family {
+    events: Receiver<Event>,
+    left: Option<Sender<u32>>,
+    thread: Option<JoinHandle<()>>,
+}
+
+impl Family {
+    /// `roots` are attached already. Their present descendants are too, when this returns.
+    pub fn follow(
+        roots: impl Iterator<Item = u32>,
+        children: bool,
+        attacher: Attacher<'static>,
+    ) -> io::Result<Self> {
+        let ((report, events), (left, has_left)) = (channel(), channel());
+        let members = roots
+            .filter_map(procfs::identify)
+            .map(|identity| (identity, State::Attached))
+            .collect();
+        let mut scout = Scout {
+            members,
+            children,
+            attacher,
+            report,
+        };
+        scout.scan(1);
+        let thread = sys::spawn("family", move || scout.run(&has_left))?;
+        Ok(Self {
+            events,
+            left: Some(left),
+            thread: Some(thread),
+        })
+    }
+
+    /// The agent in `pid` is gone. If that was an `exec`, the new program is entered in its turn.
+    pub fn has_left(&self, pid: u32) {
+        self.left.as_ref().map(|left| left.send(pid));
+    }
+
+    pub fn next_event(&self) -> Option<Event> {
+        self.events.try_recv().ok()
+    }
+
+    /// After this, [`Family::next_event`] gives what is left to give.
+    pub fn stop(&mut self) {
+        self.left = None;
+        self.thread.take().map(JoinHandle::join);
+    }
+}
+
+impl Drop for Family {
+    fn drop(&mut self) {
+        self.stop();
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum State {
+    /// Not yet looked at, or refused this many times.
+    New(u32),
+    /// It could be entered, but has not loaded ROCm.
+    Watched,
+    Attached,
+    Refused,
+}
+
+struct Scout {
+    members: BTreeMap<Identity, State>,
+    children: bool,
+    attacher: Attacher<'static>,
+    report: Sender<Event>,
+}
+
+impl Scout {
+    fn run(mut self, has_left: &Receiver<u32>) {
+        while !self.members.is_empty() {
+            match has_left.recv_timeout(SCAN_INTERVAL) {
+                Ok(pid) => self
+                    .members
+                    .iter_mut()
+                    .filter(|(member, _)| member.pid == pid)
+                    .for_each(|(_, state)| *state = State::New(0)),
+                Err(RecvTimeoutError::Timeout) => self.scan(TRIES),
+                Err(RecvTimeoutError::Disconnected) => return,
+            }
+        }
+        self.tell(Event::Extinct);
+    }
+
+    fn scan(&mut self, tries: u32) {
+        self.members
+            .retain(|&member, _| procfs::identify(member.pid) == Some(member));
+        let mut parents: Vec<Identity> = self
+            .members
+            .keys()
+            .copied()
+            .filter(|_| self.children)
+            .collect();
+        while let Some(parent) = parents.pop() {
+            // A shell that started both the job and wavetap has wavetap among its children.
+            for child in procfs::children(parent.pid)
+                .filter(|&pid| pid != std::process::id())
+                .filter_map(procfs::identify)
+            {
+                self.members.entry(child).or_insert_with(|| {
+                    parents.push(child);
+                    State::New(0)
+                });
+            }
+        }
+        for (member, state) in self.members.clone() {
+            let state = self.visit(member.pid, state, tries);
+            self.members.insert(member, state);
+        }
+    }
+
+    fn visit(&self, pid: u32, state: State, tries: u32) -> State {
+        let has_rocm = match state {
+            State::Attached | State::Refused => return state,
+            State::New(_) | State::Watched => procfs::has_rocm(pid),
+        };
+        if state == State::Watched && !has_rocm {
+            return state;
+        }
+        let enter = |target: Target| has_rocm.then(|| self.attacher.enter(&target)).transpose();
+        match Target::open(pid).map_err(Error::from).and_then(enter) {
+            Ok(None) => State::Watched,
+            Ok(Some(joined)) => {
+                self.tell(Event::Joined(Box::new(joined)));
+                State::Attached
+            }
+            Err(Error::Inject(InjectError::NoSuchProcess { .. })) => State::Refused,
+            Err(error) => {
+                let refusals = if let State::New(earlier) = state {
+                    earlier + 1
+                } else {
+                    1
+                };
+                if refusals < tries {
+                    return State::New(refusals);
+                }
+                self.tell(Event::Refused(error));
+                State::Refused
+            }
+        }
+    }
+
+    fn tell(&self, event: Event) {
+        let _ = self.report.send(event);
+        self.attacher.lines.wake();
+    }
+}
