@@ -93,7 +93,14 @@ impl fmt::Display for Fault {
             f,
             "\n  at pc {pc:#x} (entry{sign}{:#x}): {disassembly}\n  in wave {wave} of workgroup ({x}, {y}, {z})",
             offset.unsigned_abs()
-        )
+        )?;
+        match self.kind {
+            FaultKind::Private { .. } => f.write_str(
+                "\nhelp: unless an index is out of range, the stack is too small: raise hipLimitStackSize",
+            ),
+            FaultKind::Unsupported => f.write_str("\nhelp: docs/instructions.md lists what it executes"),
+            _ => Ok(()),
+        }
     }
 }
 

@@ -65,6 +65,15 @@ impl Lanes {
         }
     }
 
+    #[inline(always)]
+    pub fn highest(&self) -> u32 {
+        let mut highest = 0;
+        for value in &self.0 {
+            highest = highest.max(*value);
+        }
+        highest
+    }
+
     /// The mask of the lanes whose value passes `test`.
     #[inline(always)]
     pub fn mask(&self, test: impl Fn(u32) -> bool) -> u64 {

@@ -8,8 +8,8 @@ use crate::fault::{Access, FaultKind};
 use crate::memory::AddressSpace;
 use crate::wave::{Allocation, Source, Type, Wave, mode, pseudo, scalar_register};
 
-/// `s_memtime` counts the cycles of a 2 GHz shader clock.
-const CYCLES_PER_TICK: u64 = 20;
+/// `s_memtime` counts the cycles of a 2.1 GHz shader clock.
+const CYCLES_PER_TICK: u64 = 21;
 
 const MSG_INTERRUPT: u32 = 1;
 

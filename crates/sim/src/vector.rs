@@ -36,6 +36,8 @@ pub struct VectorOp {
     dpp: Option<Box<Dpp>>,
     /// The bits of MODE that bear on this instruction.
     modes: u32,
+    /// Whether it has no modifier of any kind. Most have none, and take a shorter path.
+    plain: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -79,6 +81,15 @@ impl Workspace {
     };
 }
 
+/// One run of an op, with what the wave's modes make of it.
+struct Pass<'a> {
+    op: &'a VectorOp,
+    halves: [Option<&'a Operands>; 2],
+    /// The bits of MODE that say which denormals are flushed.
+    flushing: u32,
+    simd: Simd,
+}
+
 impl VectorOp {
     fn new(
         function: Function,
@@ -86,12 +97,10 @@ impl VectorOp {
         high: Option<Operands>,
         dpp: Option<Dpp>,
     ) -> VectorOp {
-        let is_float = function
-            .parameters
-            .iter()
-            .chain(&function.value)
-            .any(|holds| holds.is_float());
+        let mut types = function.parameters.iter().chain(&function.value);
+        let is_float = types.any(|holds| holds.is_float());
         VectorOp {
+            plain: dpp.is_none() && operands.is_plain() && high.iter().all(Operands::is_plain),
             body: function.body,
             parameters: function.parameters.len(),
             operands,
@@ -109,105 +118,126 @@ impl VectorOp {
         simd: Simd,
     ) -> Result<(), FaultKind> {
         let unusual_modes = (wave.mode ^ mode::IEEE_FLOAT) & self.modes;
-        if unusual_modes != 0 {
-            return self.run_in_modes(unusual_modes, wave, workspace, simd);
+        if !self.plain || unusual_modes != 0 {
+            return self.run_modified(unusual_modes, wave, workspace, simd);
         }
-        self.run_with(
-            [Some(&self.operands), self.high.as_deref()],
-            0,
-            wave,
-            workspace,
+        let halves = [Some(&self.operands), self.high.as_deref()];
+        Pass {
+            op: self,
+            halves,
+            flushing: 0,
             simd,
-        );
+        }
+        .run::<true>(wave, workspace);
         Ok(())
     }
 
     #[inline(never)]
-    fn run_in_modes(
+    fn run_modified(
         &self,
-        unusual: u32,
+        unusual_modes: u32,
         wave: &mut Wave,
         workspace: &mut Workspace,
         simd: Simd,
     ) -> Result<(), FaultKind> {
-        let flushing = unusual & (mode::KEEP_SINGLE_INPUTS | mode::KEEP_SINGLE_RESULTS);
-        if unusual & mode::FLOAT != flushing {
+        let flushing = unusual_modes & (mode::KEEP_SINGLE_INPUTS | mode::KEEP_SINGLE_RESULTS);
+        if unusual_modes & mode::FLOAT != flushing {
             return Err(FaultKind::FloatMode {
                 mode: wave.mode as u8,
             });
         }
-        let mut halves = [Some(self.operands), self.high.as_deref().copied()];
-        if unusual & mode::INDEXING != 0 {
-            for operands in halves.iter_mut().flatten() {
+        let mut halves = [Some(&self.operands), self.high.as_deref()];
+        let mut displaced;
+        if unusual_modes & mode::INDEXING != 0 {
+            displaced = halves.map(Option::<&Operands>::copied);
+            for operands in displaced.iter_mut().flatten() {
                 operands.displace(wave)?;
             }
+            halves = displaced.each_ref().map(Option::as_ref);
         }
-        self.run_with(
-            [halves[0].as_ref(), halves[1].as_ref()],
+        let pass = Pass {
+            op: self,
+            halves,
             flushing,
-            wave,
-            workspace,
             simd,
+        };
+        simd.run(
+            &pass,
+            &mut (wave, workspace),
+            #[inline(always)]
+            |pass, (wave, workspace)| pass.run::<false>(wave, workspace),
         );
         Ok(())
     }
+}
 
+impl Pass<'_> {
     /// Both halves of a packed instruction are computed before either is written.
     #[inline(always)]
-    fn run_with(
+    fn run<const PLAIN: bool>(&self, wave: &mut Wave, workspace: &mut Workspace) {
+        let [Some(low), high] = self.halves else {
+            return;
+        };
+        let [low_results, high_results] = &mut workspace.results;
+        let written = self.compute::<PLAIN>(low, wave, &mut workspace.sources, low_results);
+        if let Some(high) = high {
+            self.compute::<PLAIN>(high, wave, &mut workspace.sources, high_results);
+            high.write::<PLAIN>(high_results, written, self.flushing, wave);
+        }
+        low.write::<PLAIN>(low_results, written, self.flushing, wave);
+    }
+
+    /// Gives the lanes to write.
+    #[inline(always)]
+    fn compute<const PLAIN: bool>(
         &self,
-        halves: [Option<&Operands>; 2],
-        flushing: u32,
-        wave: &mut Wave,
-        workspace: &mut Workspace,
-        simd: Simd,
-    ) {
+        operands: &Operands,
+        wave: &Wave,
+        sources: &mut [[Lanes; 2]; MAX_PARAMETERS],
+        results: &mut Results,
+    ) -> u64 {
         let mut written = wave.exec();
-        for (operands, results) in halves.iter().zip(&mut workspace.results) {
-            let Some(operands) = operands.filter(|_| written != 0) else {
+        let mut arguments: Arguments = [[&LANE_NUMBERS; 2]; MAX_PARAMETERS];
+        let mut dpp = self.op.dpp.as_deref();
+        for (index, rows) in sources.iter_mut().enumerate() {
+            if index == self.op.parameters {
                 break;
-            };
-            let mut arguments: Arguments = [[&LANE_NUMBERS; 2]; MAX_PARAMETERS];
-            let mut dpp = self.dpp.as_deref();
-            let inputs = operands.inputs.iter().take(self.parameters);
-            for ((input, argument), rows) in inputs.zip(&mut arguments).zip(&mut workspace.sources)
-            {
-                let wide = usize::from(input.holds.is_wide());
-                let flushes =
-                    flushing & mode::KEEP_SINGLE_INPUTS != 0 && input.holds == Type::Single;
-                let untouched = input.modifiers == Incoming::NONE
-                    && input.holds != Type::Half
-                    && dpp.is_none()
-                    && !flushes;
-                match input.from {
-                    Source::Vector(first) if untouched => {
-                        *argument = [&wave.vectors[first], &wave.vectors[first + wide]];
-                        continue;
-                    }
-                    _ if input.holds == Type::Lane => continue,
-                    _ => input.fetch(wave, rows),
-                }
-                if !untouched {
-                    if let Some(dpp) = dpp.take() {
-                        written = dpp.apply(&mut rows[..=wide], written);
-                    }
-                    input.modifiers.apply(rows, input.holds);
-                    if flushes {
-                        flush_denormals(&mut rows[0]);
-                    }
-                }
-                *argument = [&rows[0], &rows[1]];
             }
-            self.body.run(simd, &arguments, results);
+            let input = &operands.inputs[index];
+            let wide = usize::from(input.holds.is_wide());
+            let flushes =
+                self.flushing & mode::KEEP_SINGLE_INPUTS != 0 && input.holds == Type::Single;
+            let untouched = PLAIN || input.is_plain() && dpp.is_none() && !flushes;
+            match input.from {
+                Source::Vector(first) if untouched => {
+                    arguments[index] = [&wave.vectors[first], &wave.vectors[first + wide]];
+                    continue;
+                }
+                _ if input.holds == Type::Lane => continue,
+                _ => input.fetch(wave, rows),
+            }
+            if !untouched {
+                if let Some(dpp) = dpp.take() {
+                    written = dpp.apply(&mut rows[..=wide], written);
+                }
+                input.modifiers.apply(rows, input.holds);
+                if flushes {
+                    flush_denormals(&mut rows[0]);
+                }
+            }
+            arguments[index] = [&rows[0], &rows[1]];
         }
-        for (operands, results) in halves.iter().zip(&mut workspace.results) {
-            let Some(operands) = operands else { break };
-            operands.write(results, written, flushing, wave);
-        }
+        self.op.body.run(self.simd, &arguments, results);
+        written
     }
 }
 
 impl Input {
+    #[inline(always)]
+    fn is_plain(&self) -> bool {
+        self.modifiers == Incoming::NONE && self.holds != Type::Half
+    }
+
     #[inline(always)]
     fn fetch(&self, wave: &Wave, rows: &mut [Lanes; 2]) {
         if let Source::Vector(first) = self.from {
@@ -228,24 +258,32 @@ impl Input {
 }
 
 impl Operands {
+    fn is_plain(&self) -> bool {
+        let plain_output =
+            |output: Output| output.modifiers.is_none() && output.holds != Type::Half;
+        self.inputs.iter().all(Input::is_plain) && self.output.is_none_or(plain_output)
+    }
+
     #[inline(always)]
-    fn write(&self, results: &mut Results, lanes: u64, flushing: u32, wave: &mut Wave) {
+    fn write<const PLAIN: bool>(
+        &self,
+        results: &mut Results,
+        lanes: u64,
+        flushing: u32,
+        wave: &mut Wave,
+    ) {
         if let Some(Output {
             register,
             holds,
-            modifiers,
+            ref modifiers,
         }) = self.output
         {
             let rows = &mut results.value;
-            modifiers.apply(rows, holds);
-            if flushing & mode::KEEP_SINGLE_RESULTS != 0 && holds == Type::Single {
-                flush_denormals(&mut rows[0]);
-            }
-            if modifiers.part != Part::WHOLE {
-                modifiers.part.insert(
-                    &mut rows[0],
-                    modifiers.preserve.then(|| &wave.vectors[register]),
-                );
+            if !PLAIN {
+                modifiers.apply(rows, holds, &wave.vectors[register]);
+                if flushing & mode::KEEP_SINGLE_RESULTS != 0 && holds == Type::Single {
+                    flush_denormals(&mut rows[0]);
+                }
             }
             wave.vectors[register].merge(&rows[0], lanes);
             if holds.is_wide() {

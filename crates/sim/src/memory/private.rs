@@ -15,6 +15,7 @@ pub struct Private {
 impl Private {
     pub fn reset(&mut self, size: u32) {
         self.size = size;
+        self.rows.truncate(size as usize / 4 + 1);
     }
 
     #[inline(always)]

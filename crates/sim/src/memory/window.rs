@@ -4,6 +4,7 @@
 use std::marker::PhantomData;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::SeqCst};
 
+use super::atomic::Combine;
 use super::{Action, Request};
 use crate::device::{Device, Region};
 use crate::fault::{Access, FaultKind};
@@ -132,10 +133,7 @@ impl<'a> Window<'a> {
                 changed: false,
             };
         };
-        let all_inside = offsets
-            .iter()
-            .fold(0, |highest, offset| highest.max(*offset))
-            <= last;
+        let all_inside = offsets.highest() <= last;
         let inside = if all_inside {
             mask
         } else {
@@ -185,19 +183,14 @@ impl<'a> Window<'a> {
             if mask & group != group {
                 continue;
             }
-            let steps_by = |stride: u32| {
-                let expected = |index: usize| offsets[start].wrapping_add(stride * index as u32);
-                (0..GROUP).fold(0, |wrong, index| {
-                    wrong | offsets[start + index] ^ expected(index)
-                }) == 0
-            };
-            if load && steps_by(0) {
+            let offsets = &offsets.as_chunks().0[start / GROUP];
+            if load && steps_by(offsets, 0) {
                 // SAFETY: the caller vouches for the group's first lane.
                 let dwords = unsafe { read::<BYTES>(place(start)) };
                 for (row, dword) in rows.iter_mut().zip(dwords) {
                     row[start..start + GROUP].fill(dword);
                 }
-            } else if BYTES == 4 && steps_by(4) {
+            } else if BYTES == 4 && steps_by(offsets, 4) {
                 let lanes = rows[0][start..start + GROUP].as_mut_ptr().cast::<u8>();
                 let (from, to) = if load {
                     (place(start), lanes)
@@ -238,7 +231,7 @@ impl<'a> Window<'a> {
     #[inline(never)]
     unsafe fn combine(
         &self,
-        combine: super::atomic::Combine,
+        combine: Combine,
         wide: bool,
         offsets: &Lanes,
         mask: u64,
@@ -271,6 +264,16 @@ impl<'a> Window<'a> {
         }
         served
     }
+}
+
+#[inline(always)]
+fn steps_by(offsets: &[u32; GROUP], stride: u32) -> bool {
+    let (mut expected, mut wrong) = (offsets[0], 0);
+    for offset in offsets {
+        wrong |= offset ^ expected;
+        expected = expected.wrapping_add(stride);
+    }
+    wrong == 0
 }
 
 // A GPU's atomic loads and stores are its ordinary ones, so eight bytes must move as one.

@@ -103,7 +103,7 @@ impl Incoming {
 }
 
 /// Applied to a result, in the order of the fields.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy)]
 pub struct Outgoing {
     pub factor: f32,
     pub clamp: bool,
@@ -113,14 +113,21 @@ pub struct Outgoing {
 }
 
 impl Outgoing {
-    /// Everything but the move to its part, which waits for the register to be written.
+    pub fn is_none(&self) -> bool {
+        self.factor == 1.0 && !self.clamp && self.part == Part::WHOLE
+    }
+
+    /// `old` is the destination's value.
     #[inline(always)]
-    pub fn apply(self, rows: &mut [Lanes; 2], holds: Type) {
+    pub fn apply(&self, rows: &mut [Lanes; 2], holds: Type, old: &Lanes) {
         if self.clamp || self.factor != 1.0 {
             self.scale(rows, holds);
         }
         if holds == Type::Half {
             narrow(&mut rows[0]);
+        }
+        if self.part != Part::WHOLE {
+            self.part.insert(&mut rows[0], self.preserve.then_some(old));
         }
     }
 
