@@ -3,6 +3,7 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
+use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use wavetap_devkit::Toolchain;
@@ -14,13 +15,15 @@ const DYNAMIC_STACK: u32 = 16 << 10;
 
 /// The targets that the installed ROCm can compile for.
 pub fn targets() -> impl Iterator<Item = Target> {
-    Target::ALL.into_iter().filter(|target| {
-        let supported = Toolchain::get().supports(target.name());
-        if !supported {
+    static SUPPORTED: LazyLock<Vec<Target>> = LazyLock::new(|| {
+        let supports = |target: &Target| Toolchain::get().supports(target.name());
+        let (supported, others): (_, Vec<_>) = Target::ALL.into_iter().partition(supports);
+        for target in others {
             wavetap_devkit::say(format!("skipping {target}: this ROCm does not support it"));
         }
         supported
-    })
+    });
+    SUPPORTED.iter().copied()
 }
 
 pub fn source(name: &str) -> String {
