@@ -176,6 +176,9 @@ FLOATS(f16, f)
 FLOATS(f32, f)
 FLOATS(f64, )
 
+// Quotients just below the normal range, where rounding twice would show.
+EXACT(tiny_quotient_f32, f32, f32, a * 0x1p-100f / (b * 0x1p27f))
+EXACT(tiny_quotient_f64, f64, f64, a * 0x1p-900 / (b * 0x1p123))
 EXACT(from_i64_f32, i64, f32, f32(a))
 EXACT(from_u64_f64, u64, f64, f64(a))
 EXACT(narrow_f64, f64, f32, f32(a))

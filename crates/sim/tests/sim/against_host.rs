@@ -120,7 +120,7 @@ fn check(name: &str, count: usize, flags: &[&str], levels: &[Simd]) {
     assert!(failures.is_empty(), "{}", failures.join("\n"));
 }
 
-const LANE_CASES: usize = 210;
+const LANE_CASES: usize = 212;
 const GROUP_CASES: usize = 21;
 
 fn every_level() -> Vec<Simd> {
