@@ -128,13 +128,15 @@ impl Thread {
         self.generation.get()
     }
 
-    /// Announces GPU work. Gives its id, or `None` if the message was lost or the recording is over.
+    /// Announces GPU work and passes its id to `track`, unless the message is lost or the recording
+    /// is over. A detach waits for `track`, so that it does not take the work for unfinished.
     #[inline]
     pub fn submit<T: Body, const N: usize>(
         &self,
         kind: Lost,
         body: impl FnOnce(Work) -> T,
-    ) -> Option<u64> {
+        track: impl FnOnce(u64),
+    ) {
         let outer = self.outer.get();
         self.with_session(kind, |session, ring| {
             let counter = if kind == Lost::Copies {
@@ -150,9 +152,10 @@ impl Thread {
             };
             let function = outer.map_or(Header::NO_FUNCTION, |outer| outer.function.id);
             let message = body(work).encode::<N>(function, self.tid.get());
-            self.push(session, ring, &message, kind).then_some(work.id)
-        })
-        .flatten()
+            if self.push(session, ring, &message, kind) {
+                track(work.id);
+            }
+        });
     }
 
     #[inline(always)]

@@ -104,6 +104,16 @@ impl Child {
         }
     }
 
+    /// Makes [`Child::wait_for_line`] pass over the whole lines that have come so far.
+    pub fn skip_output(&mut self) {
+        self.log.0.wait_until(self.timeout, |streams| {
+            streams.iter_mut().all(|stream| {
+                while stream.take_line("").is_some() {}
+                true
+            })
+        });
+    }
+
     /// Writes `line` and a newline to the program's standard input.
     #[track_caller]
     pub fn send_line(&mut self, line: &str) {

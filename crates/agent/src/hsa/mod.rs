@@ -45,8 +45,8 @@ const KNOWN_PRODUCERS: [&str; 4] = [
 pub struct Hsa {
     /// The generation that the tables are hooked for.
     started: AtomicU32,
-    /// Every hook that GPU work needs is in, and every loaded kernel is described.
-    tracking: AtomicBool,
+    /// The kinds of GPU work, as [`Sources`], whose hooks are in and whose kernels are described.
+    tracking: AtomicU32,
     shadow_new_queues: AtomicBool,
     /// The code of each of [`KNOWN_PRODUCERS`], as start and end.
     producers: [[AtomicUsize; 2]; KNOWN_PRODUCERS.len()],
@@ -77,7 +77,7 @@ impl Runtime for Hsa {
     }
 
     fn quiesce(&self) {
-        self.tracking.store(false, SeqCst);
+        self.tracking.store(0, SeqCst);
         self.shadow_new_queues.store(false, SeqCst);
     }
 
@@ -136,6 +136,12 @@ impl Hsa {
             session.note("kernels and copies are not recorded: this HSA runtime's queue functions are not in a table that wavetap knows");
             sources = Sources(sources.0 & !Sources::GPU_WORK.0);
         }
+        if sources.has_any(Sources::KERNELS)
+            && std::env::var_os("DEBUG_CLR_DIRECT_DOORBELL").is_some_and(|value| value != "0")
+        {
+            session.note("kernels are not recorded: with DEBUG_CLR_DIRECT_DOORBELL set, HIP rings the GPU directly, and holding its packets would stall it\nhelp: unset that variable");
+            sources = Sources(sources.0 & !Sources::KERNELS.0);
+        }
         let gpu_work = sources.has_any(Sources::GPU_WORK);
         for function in ALL {
             let wanted = sources.has_any(function.source)
@@ -151,7 +157,7 @@ impl Hsa {
             self.flights.begin(calls, session.clone());
             self.shadow_new_queues
                 .store(from_the_start && sources.has_any(Sources::KERNELS), SeqCst);
-            self.tracking.store(true, SeqCst);
+            self.tracking.store(sources.0, SeqCst);
         }
     }
 
@@ -183,7 +189,9 @@ impl Hsa {
     /// This thread, if `source` is being recorded.
     #[inline]
     fn tracing(&self, source: Sources) -> Option<&'static Thread> {
-        thread::recording().filter(|thread| thread.records(source) && self.tracking.load(Acquire))
+        thread::recording().filter(|thread| {
+            thread.records(source) && Sources(self.tracking.load(Acquire)).has_any(source)
+        })
     }
 
     fn queue_created(&self, queue: Queue) {
@@ -217,7 +225,7 @@ impl Hsa {
         });
         let start = holds.flatten().and_then(|holds| {
             holds.reserve_gated(queue, thread::identity(), count, || {
-                self.tracking.load(SeqCst)
+                self.tracking.load(SeqCst) != 0
             })
         });
         if start.is_none() {

@@ -42,7 +42,7 @@ impl Hsa {
     fn dispatch(&self, thread: &Thread, queue: Queue, packet: Packet) {
         let launch = packet.launch();
         let (kernel_object, queue_id) = (launch.kernel_object, queue.id());
-        let announced = thread.submit::<_, 11>(Lost::Dispatches, |work| Dispatch {
+        let body = |work| Dispatch {
             work,
             kernel_object,
             queue: queue_id,
@@ -50,22 +50,23 @@ impl Hsa {
             workgroup: launch.workgroup,
             lds: launch.lds,
             scratch: launch.scratch,
-        });
-        let Some(id) = announced else { return };
-        queue.enable_profiling();
-        let flight = |signal| Flight {
-            generation: thread.generation(),
-            id,
-            signal,
-            kernel_object,
-            queue: queue_id,
         };
-        if let Some(signal) = launch.signal {
-            self.flights.add_borrowed(flight(signal));
-        } else if let Some(signal) = self.flights.take_signal() {
-            packet.set_signal(signal);
-            self.flights.add_own(flight(signal));
-        }
+        thread.submit::<_, 11>(Lost::Dispatches, body, |id| {
+            queue.enable_profiling();
+            let flight = |signal| Flight {
+                generation: thread.generation(),
+                id,
+                signal,
+                kernel_object,
+                queue: queue_id,
+            };
+            if let Some(signal) = launch.signal {
+                self.flights.add_borrowed(flight(signal));
+            } else if let Some(signal) = self.flights.take_signal() {
+                packet.set_signal(signal);
+                self.flights.add_own(flight(signal));
+            }
+        });
     }
 
     /// Runs `start`, which begins a copy that ends by dropping `signal`. `describe` gives its
@@ -89,21 +90,27 @@ impl Hsa {
                 }
             };
             let (source, destination) = (agent(source), agent(destination));
-            let id = thread.submit::<_, 8>(Lost::Copies, |work| MemoryCopy {
-                work,
-                source,
-                destination,
-                bytes,
-            })?;
-            let flight = Flight {
-                generation: thread.generation(),
-                id,
-                signal,
-                kernel_object: 0,
-                queue: 0,
-            };
-            self.flights.add_borrowed(flight);
-            Some(flight)
+            let mut announced = None;
+            thread.submit::<_, 8>(
+                Lost::Copies,
+                |work| MemoryCopy {
+                    work,
+                    source,
+                    destination,
+                    bytes,
+                },
+                |id| {
+                    let flight = Flight {
+                        generation: thread.generation(),
+                        id,
+                        signal,
+                        kernel_object: 0,
+                        queue: 0,
+                    };
+                    self.flights.add_borrowed(*announced.insert(flight));
+                },
+            );
+            announced
         };
         let flight = self
             .tracing(Sources::COPIES)
