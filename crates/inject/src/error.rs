@@ -108,7 +108,8 @@ pub enum Hazard {
     SeccompKills { syscall: i64 },
     #[error(
         "it has a seccomp filter that cannot be read, and that might kill it\n\
-         help: run as root outside any container, so that the filter can be checked"
+         help: run as root outside any container, so that the filter can be checked, \
+         or take the risk with `wavetap attach --allow-unchecked-seccomp`"
     )]
     SeccompUnreadable,
     #[error(
