@@ -54,7 +54,7 @@ impl Summary {
 
     #[inline]
     pub fn add(&mut self, record: &Record) {
-        let Record::Call(call) = record else {
+        let Some((call, _)) = record.as_call() else {
             return self.add_other(record);
         };
         self.mark_active(call.process);

@@ -46,6 +46,7 @@ fn kernels_add_up_by_name_across_processes() {
             static_lds: 0,
             static_scratch: 0,
             argument_bytes: 0,
+            ..Default::default()
         })
     };
     let dispatch = |process, id, timing| {
@@ -105,6 +106,7 @@ fn calls_survive_any_id_and_any_times() {
             id: FunctionId(5),
             domain: "d".into(),
             name: "f".into(),
+            parameters: Vec::new(),
         }),
         call(5, 10, 17),
         call(5, 20, 19),

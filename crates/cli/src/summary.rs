@@ -127,6 +127,7 @@ fn copy_table(rows: &[Row<Direction>]) -> String {
     let mut table = Table::new(["Direction", "Copies", "Total", "Bytes", "Bandwidth"]);
     for Row { key, totals } in rows {
         let direction = match key {
+            Direction::Fill => "fill",
             Direction::Unknown => "unknown",
             Direction::HostToHost => "host to host",
             Direction::HostToDevice => "host to device",

@@ -53,7 +53,7 @@ pub const COPY_OPERATIONS: [&str; 5] = [
 
 pub fn copy_operation(direction: Direction) -> usize {
     match direction {
-        Direction::Unknown => 0,
+        Direction::Unknown | Direction::Fill => 0,
         Direction::HostToHost => 1,
         Direction::HostToDevice => 2,
         Direction::DeviceToHost => 3,

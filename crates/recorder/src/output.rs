@@ -74,6 +74,7 @@ impl<S: Sink> Output<S> {
                 id,
                 domain: domain.into(),
                 name: name.into(),
+                parameters: Vec::new(),
             }));
         }
         id

@@ -22,6 +22,8 @@ pub mod kind {
     pub const CALLS: u16 = 2;
     pub const DISPATCHES: u16 = 3;
     pub const COPIES: u16 = 4;
+    pub const SPANS: u16 = 5;
+    pub const ALLOCATIONS: u16 = 6;
 }
 
 /// It has a checksum of its own, so that a reader can trust its lengths before it allocates, and

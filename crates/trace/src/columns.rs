@@ -36,9 +36,7 @@ impl<const N: usize> Encoder<N> {
     /// Appends the table to `payload`, and starts an empty one.
     pub fn drain_into(&mut self, payload: &mut Vec<u8>) {
         for (tag, column) in (1..).zip(&mut self.columns) {
-            put_varint(payload, tag);
-            put_varint(payload, column.len() as u64);
-            payload.append(column);
+            put_column(payload, tag, column);
         }
         self.previous = [0; N];
         self.rows = 0;
@@ -50,9 +48,7 @@ impl<const N: usize> Encoder<N> {
 pub fn decode<const N: usize>(mut payload: &[u8], rows: usize) -> Option<Vec<[u64; N]>> {
     let mut table = vec![[0; N]; rows];
     while !payload.is_empty() {
-        let tag = take_varint(&mut payload)?;
-        let length = usize::try_from(take_varint(&mut payload)?).ok()?;
-        let mut column = payload.split_off(..length)?;
+        let (tag, mut column) = take_column(&mut payload)?;
         if !(1..=N as u64).contains(&tag) {
             continue;
         }
@@ -68,6 +64,30 @@ pub fn decode<const N: usize>(mut payload: &[u8], rows: usize) -> Option<Vec<[u6
     Some(table)
 }
 
+/// A column's bytes, which are none if it is absent. Returns `None` if the table is malformed.
+pub fn find(mut payload: &[u8], wanted: u64) -> Option<&[u8]> {
+    while !payload.is_empty() {
+        let (tag, column) = take_column(&mut payload)?;
+        if tag == wanted {
+            return Some(column);
+        }
+    }
+    Some(&[])
+}
+
+/// Moves a column to the end of `payload`.
+pub fn put_column(payload: &mut Vec<u8>, tag: u64, column: &mut Vec<u8>) {
+    put_varint(payload, tag);
+    put_varint(payload, column.len() as u64);
+    payload.append(column);
+}
+
+fn take_column<'a>(payload: &mut &'a [u8]) -> Option<(u64, &'a [u8])> {
+    let tag = take_varint(payload)?;
+    let length = usize::try_from(take_varint(payload)?).ok()?;
+    Some((tag, payload.split_off(..length)?))
+}
+
 #[inline]
 fn zigzag(difference: u64) -> u64 {
     (difference << 1) ^ (difference.cast_signed() >> 63).cast_unsigned()
@@ -78,7 +98,7 @@ fn unzigzag(coded: u64) -> u64 {
 }
 
 #[inline]
-fn put_varint(bytes: &mut Vec<u8>, mut value: u64) {
+pub fn put_varint(bytes: &mut Vec<u8>, mut value: u64) {
     while value >= 0x80 {
         bytes.push(value as u8 | 0x80);
         value >>= 7;
@@ -87,7 +107,7 @@ fn put_varint(bytes: &mut Vec<u8>, mut value: u64) {
 }
 
 #[inline]
-fn take_varint(bytes: &mut &[u8]) -> Option<u64> {
+pub fn take_varint(bytes: &mut &[u8]) -> Option<u64> {
     let mut value = 0;
     for shift in (0..64).step_by(7) {
         let byte = *bytes.split_off_first()?;

@@ -18,6 +18,9 @@ pub struct Definitions {
     agents: BTreeMap<(ProcessKey, AgentId), Agent>,
     /// A name is demangled on first use: programs load many more kernels than they run.
     kernels: BTreeMap<(ProcessKey, KernelId), (Kernel, OnceLock<String>)>,
+    code_objects: BTreeMap<(ProcessKey, u32), CodeObject>,
+    /// By process, stream and agent, each with all that was said of its subject.
+    labels: BTreeMap<(ProcessKey, Option<u32>, Option<AgentId>), Label>,
 }
 
 impl Definitions {
@@ -41,6 +44,16 @@ impl Definitions {
             Record::Kernel(kernel) => {
                 let entry = (kernel.clone(), OnceLock::new());
                 self.kernels.insert((kernel.process, kernel.id), entry);
+            }
+            Record::CodeObject(object) => {
+                self.code_objects
+                    .insert((object.process, object.id), object.clone());
+            }
+            Record::Label(label) => {
+                let subject = (label.process, label.stream, label.agent);
+                let known = self.labels.entry(subject).or_insert_with(|| label.clone());
+                known.name = label.name.clone().or(known.name.take());
+                known.device = label.device.or(known.device);
             }
             _ => {}
         }
@@ -87,9 +100,40 @@ impl Definitions {
         self.kernels.get(&(process, id)).map(|(kernel, _)| kernel)
     }
 
-    /// The kernel's [name](Kernel::name), or a stand-in that gives its id.
+    pub fn kernels(&self) -> impl Iterator<Item = &Kernel> {
+        self.kernels.values().map(|(kernel, _)| kernel)
+    }
+
+    pub fn functions(&self) -> impl Iterator<Item = &Function> {
+        self.functions.values()
+    }
+
+    pub fn code_objects(&self) -> impl Iterator<Item = &CodeObject> {
+        self.code_objects.values()
+    }
+
+    /// The name that the program gave a stream.
+    pub fn stream_name(&self, process: ProcessKey, stream: u32) -> Option<&str> {
+        self.labels
+            .get(&(process, Some(stream), None))?
+            .name
+            .as_deref()
+    }
+
+    /// The program's own name and number for an agent.
+    pub fn agent_label(&self, process: ProcessKey, id: AgentId) -> Option<&Label> {
+        self.labels.get(&(process, None, Some(id)))
+    }
+
+    /// The name that the kernel was given, or its [own](Kernel::name), or a stand-in that gives its id.
     pub fn kernel_name(&self, process: ProcessKey, id: KernelId) -> Cow<'_, str> {
         match self.kernels.get(&(process, id)) {
+            Some((
+                Kernel {
+                    rename: Some(name), ..
+                },
+                _,
+            )) => name.into(),
             Some((kernel, name)) => name.get_or_init(|| kernel.name()).as_str().into(),
             None => format!("<unknown kernel {}>", id.0).into(),
         }

@@ -4,19 +4,23 @@
 //! bounded memory. Neither knows where events came from, and neither sorts them.
 //! `docs/trace-format.md` specifies the bytes.
 
+mod arguments;
 mod chunk;
 mod columns;
 mod definitions;
 mod demangle;
 mod error;
+mod extras;
 mod lines;
 mod model;
 mod reader;
 mod rows;
 mod writer;
 
+pub use arguments::Argument;
 pub use definitions::Definitions;
 pub use error::{ReadError, Warning};
+pub use extras::{MAX_NAME_BYTES, MAX_VALUES};
 pub use model::*;
 pub use reader::Reader;
 pub use writer::Writer;

@@ -10,7 +10,12 @@ macro_rules! kinds {
         pub fn encode(record: &Record, payload: &mut Vec<u8>) -> serde_json::Result<()> {
             match record {
                 $(Record::$variant(fields) => put_line($name, fields, payload),)*
-                Record::Call(_) | Record::Dispatch(_) | Record::Copy(_) => Ok(()),
+                Record::Call(_)
+                | Record::CallWithValues(..)
+                | Record::Span(_)
+                | Record::Allocation(_)
+                | Record::Dispatch(_)
+                | Record::Copy(_) => Ok(()),
             }
         }
 
@@ -31,6 +36,9 @@ kinds! {
     "function" => Function,
     "agent" => Agent,
     "kernel" => Kernel,
+    "code_object" => CodeObject,
+    "unload" => Unload,
+    "label" => Label,
     "loss" => Loss,
     "note" => Note,
     "end" => End,

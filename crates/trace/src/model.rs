@@ -16,12 +16,31 @@ pub enum Record {
     Function(Function),
     Agent(Agent),
     Kernel(Kernel),
+    CodeObject(CodeObject),
+    Unload(Unload),
+    Label(Label),
     Call(Call),
+    /// A call with the values of its arguments and result. It is one call, as [`Record::Call`] is.
+    CallWithValues(Call, Vec<u64>),
+    Span(Span),
+    Allocation(Allocation),
     Dispatch(Dispatch),
     Copy(MemoryCopy),
     Loss(Loss),
     Note(Note),
     End(End),
+}
+
+impl Record {
+    /// The call and its values, if this is a call of either form.
+    #[inline]
+    pub fn as_call(&self) -> Option<(&Call, &[u64])> {
+        match self {
+            Self::Call(call) => Some((call, &[])),
+            Self::CallWithValues(call, values) => Some((call, values)),
+            _ => None,
+        }
+    }
 }
 
 /// Names a process within one trace. A pid cannot: it survives `exec`, and is reused.
@@ -95,6 +114,38 @@ pub struct Function {
     /// The API that it belongs to: one of [`domain`], or a name that a later version added.
     pub domain: String,
     pub name: String,
+    /// What the values of its calls or spans mean, in order. A result is last.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub parameters: Vec<Parameter>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Parameter {
+    /// [`Parameter::RESULT`] for what the function returned.
+    pub name: String,
+    /// Its type as C spells it, or empty.
+    pub c_type: String,
+    pub format: ValueFormat,
+    /// How many of the values are its own: one, or one for each element of a structure.
+    pub count: u32,
+}
+
+impl Parameter {
+    pub const RESULT: &str = "return";
+}
+
+/// How a 64-bit value is to be read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum ValueFormat {
+    Signed,
+    /// The bits of a 64-bit float.
+    Float,
+    Bool,
+    /// A pointer or a handle, shown in hexadecimal.
+    Address,
+    #[serde(other)]
+    Unsigned,
 }
 
 /// The APIs whose calls are traced.
@@ -103,6 +154,14 @@ pub mod domain {
     pub const HIP_COMPILER: &str = "hip-compiler";
     pub const HSA_CORE: &str = "hsa-core";
     pub const HSA_AMD: &str = "hsa-amd";
+    pub const HSA_IMAGE: &str = "hsa-image";
+    pub const HSA_FINALIZER: &str = "hsa-finalizer";
+    pub const RCCL: &str = "rccl";
+    /// Spans of `roctxMarkA`, `roctxThreadRangeA` and `roctxProcessRangeA`, and calls of the other
+    /// ROCTx functions. Kokkos regions are ranges here too, under functions named `kokkos*`.
+    pub const MARKER: &str = "marker";
+    /// Spans of OpenMP constructs, such as `omp_parallel` and `omp_target`.
+    pub const OPENMP: &str = "ompt";
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -132,7 +191,7 @@ pub struct Agent {
     pub properties: BTreeMap<String, u64>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Kernel {
     pub process: ProcessKey,
     pub id: KernelId,
@@ -146,9 +205,60 @@ pub struct Kernel {
     /// The private memory that the kernel declares, in bytes for each work-item.
     pub static_scratch: u32,
     pub argument_bytes: u32,
+    #[serde(default)]
+    pub argument_alignment: u32,
+    /// The id of its [`CodeObject`], or 0.
+    #[serde(default)]
+    pub code_object: u32,
+    /// The address of its descriptor, and how far from there its code starts.
+    #[serde(default)]
+    pub address: u64,
+    #[serde(default)]
+    pub entry_offset: i64,
+    /// Shown in place of the symbol's name. A kernel has one record for each name that it was given.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rename: Option<String>,
 }
 
-/// One finished call of an API function. A thread's calls appear in the order of their ends.
+/// One load of a file of GPU code onto one agent.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct CodeObject {
+    pub process: ProcessKey,
+    /// Counts from 1 within the process.
+    pub id: u32,
+    pub agent: AgentId,
+    /// `file://PATH#offset=N&size=N` or `memory://PID#offset=0xADDRESS&size=N`. Text, never opened.
+    pub uri: String,
+    pub load_base: u64,
+    pub load_size: u64,
+    pub load_delta: i64,
+    /// When it was loaded, or first seen if that was before the recording.
+    pub time: u64,
+}
+
+/// The end of a [`CodeObject`].
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Unload {
+    pub process: ProcessKey,
+    pub code_object: u32,
+    pub time: u64,
+}
+
+/// More about a stream or an agent, learned after it was first used. A later one overrides an earlier.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Label {
+    pub process: ProcessKey,
+    /// One of these two says what is meant.
+    pub stream: Option<u32>,
+    pub agent: Option<AgentId>,
+    /// The name that the program gave it.
+    pub name: Option<String>,
+    /// The program's own number for a GPU, as in `hipSetDevice`.
+    pub device: Option<u32>,
+}
+
+/// One call of an API function. A thread's calls appear in the order of their ends.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Call {
     pub process: ProcessKey,
@@ -160,6 +270,63 @@ pub struct Call {
     pub ancestor: u64,
     pub start: u64,
     pub end: u64,
+    /// It had not returned when the recording ended, which is then its `end`.
+    pub unfinished: bool,
+}
+
+/// A named stretch of a program's time: a marker, a range, or an OpenMP construct.
+///
+/// Spans need not nest with calls. They appear in the order of their ends.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Span {
+    /// Its kind, the thread that began it, and its times. Ids are shared with calls. `ancestor` is the
+    /// innermost span that was open on the thread, or 0.
+    pub call: Call,
+    /// The program's text, or where in its source the construct is. It may be empty.
+    pub name: String,
+    pub shape: Shape,
+    /// As its function's parameters describe them.
+    pub values: Vec<u64>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Shape {
+    /// It may overlap others, and may end on another thread.
+    #[default]
+    Free,
+    /// It nests with the thread's other spans of its domain.
+    Nested,
+    Instant,
+}
+
+/// Memory was allocated or freed.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Allocation {
+    /// `submitted` is when the operation began.
+    pub origin: Origin,
+    pub end: u64,
+    pub operation: MemoryOperation,
+    /// For a free, these are known only if the allocation was recorded too.
+    pub agent: Option<AgentId>,
+    pub bytes: u64,
+    /// For virtual memory its handle, and for scratch 0.
+    pub address: u64,
+    /// For scratch, the queue that it serves and the runtime's flags. Otherwise 0.
+    pub queue: u32,
+    pub flags: u32,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum MemoryOperation {
+    #[default]
+    Unknown,
+    Allocate,
+    Free,
+    VirtualAllocate,
+    VirtualFree,
+    ScratchAllocate,
+    ScratchFree,
+    ScratchReclaim,
 }
 
 /// Where a piece of GPU work came from.
@@ -167,7 +334,7 @@ pub struct Call {
 pub struct Origin {
     pub process: ProcessKey,
     pub tid: u32,
-    /// The id of the outermost call that submitted the work, or 0 if none was seen. The call
+    /// The id of the outermost call, or of the OpenMP construct, that submitted the work, or 0. The call
     /// itself is in the trace only if its API was traced.
     pub correlation: u64,
     /// That call's function.
@@ -176,6 +343,12 @@ pub struct Origin {
     pub stream: u32,
     /// When the work was handed to the GPU, which is during that call.
     pub submitted: u64,
+    /// The id of the innermost [`Span`] that was open on the thread, or 0.
+    pub span: u64,
+    /// For work of a replayed graph: which graph, from 1 within the process, and which of its
+    /// nodes, from 1 in the order in which they reach the GPU. Otherwise 0.
+    pub graph: u32,
+    pub node: u32,
 }
 
 /// When a piece of GPU work ran.
@@ -218,6 +391,8 @@ pub enum Direction {
     HostToDevice,
     DeviceToHost,
     DeviceToDevice,
+    /// Not a copy: the destination was set to a value.
+    Fill,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -228,6 +403,9 @@ pub struct MemoryCopy {
     pub source: AgentId,
     pub destination: AgentId,
     pub bytes: u64,
+    /// The [`Dispatch::id`] of the kernel that did the copy, or 0 if it was not done by one. If
+    /// kernels were recorded, that dispatch is in the trace too, with the same times.
+    pub dispatch: u64,
 }
 
 /// Records that were issued and are not in the trace. Counts with the same subject add up.

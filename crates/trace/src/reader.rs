@@ -7,6 +7,7 @@ use std::vec;
 
 use crate::chunk::{self, Header, kind};
 use crate::error::{ReadError, Warning};
+use crate::extras::{self, Values};
 use crate::model::Record;
 use crate::{columns, lines, rows};
 
@@ -34,7 +35,13 @@ pub struct Reader<R = File> {
 /// What is left of the current chunk.
 enum Pending {
     Records(vec::IntoIter<Record>),
-    Calls(vec::IntoIter<[u64; rows::CALL_COLUMNS]>),
+    Calls(vec::IntoIter<[u64; rows::CALL_COLUMNS]>, Values),
+    Spans(
+        vec::IntoIter<[u64; rows::SPAN_COLUMNS]>,
+        Values,
+        Vec<String>,
+    ),
+    Allocations(vec::IntoIter<[u64; rows::ALLOCATION_COLUMNS]>),
     Dispatches(vec::IntoIter<[u64; rows::DISPATCH_COLUMNS]>),
     Copies(vec::IntoIter<[u64; rows::COPY_COLUMNS]>),
 }
@@ -159,7 +166,16 @@ impl<R: Read> Reader<R> {
                 Pending::Records(records.into_iter())
             }
             (kind::CALLS, chunk::CHUNK_VERSION) => {
-                Pending::Calls(columns::decode(&plain()?, count)?.into_iter())
+                let (table, values) = with_values(&plain()?, count)?;
+                Pending::Calls(table, values)
+            }
+            (kind::SPANS, chunk::CHUNK_VERSION) => {
+                let payload = plain()?;
+                let (table, values) = with_values(&payload, count)?;
+                Pending::Spans(table, values, extras::decode_names(&payload, count)?)
+            }
+            (kind::ALLOCATIONS, chunk::CHUNK_VERSION) => {
+                Pending::Allocations(columns::decode(&plain()?, count)?.into_iter())
             }
             (kind::DISPATCHES, chunk::CHUNK_VERSION) => {
                 Pending::Dispatches(columns::decode(&plain()?, count)?.into_iter())
@@ -193,6 +209,18 @@ impl<R: Read> Reader<R> {
     }
 }
 
+fn with_values<const N: usize>(
+    payload: &[u8],
+    count: usize,
+) -> Option<(vec::IntoIter<[u64; N]>, Values)> {
+    let table = columns::decode::<N>(payload, count)?;
+    let values = Values::decode(
+        payload,
+        table.iter().filter_map(|row| rows::value_count(row)),
+    )?;
+    Some((table.into_iter(), values))
+}
+
 impl<R: Read> Iterator for Reader<R> {
     type Item = Result<Record, ReadError>;
 
@@ -201,7 +229,22 @@ impl<R: Read> Iterator for Reader<R> {
         while !self.stopped {
             let record = match &mut self.pending {
                 Pending::Records(records) => records.next(),
-                Pending::Calls(table) => table.next().map(rows::to_call).map(Record::Call),
+                Pending::Calls(table, values) => {
+                    table.next().map(|row| match rows::value_count(&row) {
+                        None => Record::Call(rows::to_call(row)),
+                        Some(count) => {
+                            Record::CallWithValues(rows::to_call(row), values.take(count))
+                        }
+                    })
+                }
+                Pending::Spans(table, values, names) => table.next().map(|row| {
+                    let values = values.take(rows::value_count(&row).unwrap_or(0));
+                    Record::Span(rows::to_span(row, names, values))
+                }),
+                Pending::Allocations(table) => table
+                    .next()
+                    .map(rows::to_allocation)
+                    .map(Record::Allocation),
                 Pending::Dispatches(table) => {
                     table.next().map(rows::to_dispatch).map(Record::Dispatch)
                 }

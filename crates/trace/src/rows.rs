@@ -3,19 +3,34 @@
 
 use crate::model::*;
 
-pub const CALL_COLUMNS: usize = 7;
-pub const DISPATCH_COLUMNS: usize = 21;
-pub const COPY_COLUMNS: usize = 13;
-/// Dispatches and copies begin with the same columns.
-const WORK_COLUMNS: usize = 9;
+pub const CALL_COLUMNS: usize = 9;
+/// A span begins with the columns of a call.
+pub const SPAN_COLUMNS: usize = 11;
+pub const DISPATCH_COLUMNS: usize = 24;
+pub const COPY_COLUMNS: usize = 17;
+pub const ALLOCATION_COLUMNS: usize = 18;
+/// Dispatches, copies and allocations begin with the same columns.
+const WORK_COLUMNS: usize = 12;
 
 /// Indexed by the number that stands for each in the file.
-const DIRECTIONS: [Direction; 5] = [
+const DIRECTIONS: [Direction; 6] = [
     Direction::Unknown,
     Direction::HostToHost,
     Direction::HostToDevice,
     Direction::DeviceToHost,
     Direction::DeviceToDevice,
+    Direction::Fill,
+];
+const SHAPES: [Shape; 3] = [Shape::Free, Shape::Nested, Shape::Instant];
+const OPERATIONS: [MemoryOperation; 8] = [
+    MemoryOperation::Unknown,
+    MemoryOperation::Allocate,
+    MemoryOperation::Free,
+    MemoryOperation::VirtualAllocate,
+    MemoryOperation::VirtualFree,
+    MemoryOperation::ScratchAllocate,
+    MemoryOperation::ScratchFree,
+    MemoryOperation::ScratchReclaim,
 ];
 
 const UNFINISHED: u64 = 0;
@@ -23,7 +38,7 @@ const TIMED: u64 = 1;
 const UNTIMED: u64 = 2;
 
 #[inline]
-pub fn from_call(call: &Call) -> [u64; CALL_COLUMNS] {
+pub fn from_call(call: &Call, values: Option<&[u64]>) -> [u64; CALL_COLUMNS] {
     [
         call.process.0.into(),
         call.tid.into(),
@@ -32,9 +47,18 @@ pub fn from_call(call: &Call) -> [u64; CALL_COLUMNS] {
         call.ancestor,
         call.start,
         call.end.wrapping_sub(call.start),
+        call.unfinished.into(),
+        values.map_or(0, |values| values.len() as u64 + 1),
     ]
 }
 
+/// How many values a call's or a span's row has, if it has any.
+#[inline]
+pub fn value_count(row: &[u64]) -> Option<u64> {
+    row[CALL_COLUMNS - 1].checked_sub(1)
+}
+
+#[inline]
 pub fn to_call(row: [u64; CALL_COLUMNS]) -> Call {
     let [
         process,
@@ -44,6 +68,8 @@ pub fn to_call(row: [u64; CALL_COLUMNS]) -> Call {
         ancestor,
         start,
         duration,
+        unfinished,
+        _,
     ] = row;
     Call {
         process: ProcessKey(process as u32),
@@ -53,6 +79,54 @@ pub fn to_call(row: [u64; CALL_COLUMNS]) -> Call {
         ancestor,
         start,
         end: start.wrapping_add(duration),
+        unfinished: unfinished != 0,
+    }
+}
+
+pub fn from_span(span: &Span, name: u64) -> [u64; SPAN_COLUMNS] {
+    let mut row = [0; SPAN_COLUMNS];
+    row[..CALL_COLUMNS].copy_from_slice(&from_call(&span.call, Some(&span.values)));
+    row[CALL_COLUMNS..].copy_from_slice(&[number_of(&SHAPES, span.shape), name]);
+    row
+}
+
+pub fn to_span(row: [u64; SPAN_COLUMNS], names: &[String], values: Vec<u64>) -> Span {
+    let [call @ .., shape, name] = row;
+    Span {
+        call: to_call(call),
+        name: names.get(name as usize).cloned().unwrap_or_default(),
+        shape: meaning_of(&SHAPES, shape),
+        values,
+    }
+}
+
+pub fn from_allocation(allocation: &Allocation) -> [u64; ALLOCATION_COLUMNS] {
+    let own = [
+        number_of(&OPERATIONS, allocation.operation),
+        allocation.agent.map_or(0, |id| u64::from(id.0) + 1),
+        allocation.bytes,
+        allocation.address,
+        allocation.queue.into(),
+        allocation.flags.into(),
+    ];
+    let (start, end) = (allocation.origin.submitted, allocation.end);
+    from_work(&allocation.origin, Timing::Timed { start, end }, &own)
+}
+
+pub fn to_allocation(row: [u64; ALLOCATION_COLUMNS]) -> Allocation {
+    let (origin, timing, [operation, agent, bytes, address, queue, flags]) = to_work(&row);
+    Allocation {
+        origin,
+        end: match timing {
+            Timing::Timed { end, .. } => end,
+            _ => origin.submitted,
+        },
+        operation: meaning_of(&OPERATIONS, operation),
+        agent: agent.checked_sub(1).map(|id| AgentId(id as u32)),
+        bytes,
+        address,
+        queue: queue as u32,
+        flags: flags as u32,
     }
 }
 
@@ -93,27 +167,35 @@ pub fn to_dispatch(row: [u64; DISPATCH_COLUMNS]) -> Dispatch {
 }
 
 pub fn from_copy(copy: &MemoryCopy) -> [u64; COPY_COLUMNS] {
-    let direction = DIRECTIONS.iter().position(|&known| known == copy.direction);
     let own = [
-        direction.unwrap_or(0) as u64,
+        number_of(&DIRECTIONS, copy.direction),
         copy.source.0.into(),
         copy.destination.0.into(),
         copy.bytes,
+        copy.dispatch,
     ];
     from_work(&copy.origin, copy.timing, &own)
 }
 
 pub fn to_copy(row: [u64; COPY_COLUMNS]) -> MemoryCopy {
-    let (origin, timing, [direction, source, destination, bytes]) = to_work(&row);
-    let direction = DIRECTIONS.get(direction as usize).copied();
+    let (origin, timing, [direction, source, destination, bytes, dispatch]) = to_work(&row);
     MemoryCopy {
         origin,
         timing,
-        direction: direction.unwrap_or_default(),
+        direction: meaning_of(&DIRECTIONS, direction),
         source: AgentId(source as u32),
         destination: AgentId(destination as u32),
         bytes,
+        dispatch,
     }
+}
+
+fn number_of<T: PartialEq>(table: &[T], value: T) -> u64 {
+    table.iter().position(|known| *known == value).unwrap_or(0) as u64
+}
+
+fn meaning_of<T: Copy + Default>(table: &[T], number: u64) -> T {
+    table.get(number as usize).copied().unwrap_or_default()
 }
 
 fn from_work<const N: usize>(origin: &Origin, timing: Timing, own: &[u64]) -> [u64; N] {
@@ -134,6 +216,9 @@ fn from_work<const N: usize>(origin: &Origin, timing: Timing, own: &[u64]) -> [u
         state,
         start,
         end.wrapping_sub(start),
+        origin.span,
+        origin.graph.into(),
+        origin.node.into(),
     ]);
     row[WORK_COLUMNS..].copy_from_slice(own);
     row
@@ -147,6 +232,9 @@ fn to_work<const OWN: usize>(row: &[u64]) -> (Origin, Timing, [u64; OWN]) {
         function: row[3].checked_sub(1).map(|id| FunctionId(id as u32)),
         stream: row[4] as u32,
         submitted: row[5],
+        span: row[9],
+        graph: row[10] as u32,
+        node: row[11] as u32,
     };
     let timing = match (row[6], row[7], row[7].checked_add(row[8])) {
         (UNFINISHED, ..) => Timing::Unfinished,

@@ -6,6 +6,7 @@ use zerocopy::IntoBytes;
 
 use crate::chunk::{self, Header, kind};
 use crate::columns::Encoder;
+use crate::extras::{Extras, MAX_NAME_BYTES, MAX_VALUES};
 use crate::model::Record;
 use crate::{lines, rows};
 
@@ -14,21 +15,43 @@ const CHUNK_EVENTS: usize = 1 << 15;
 /// The size at which a chunk of lines is full. No line is so short that this passes the limit on
 /// a chunk's records.
 const CHUNK_LINE_BYTES: usize = 1 << 19;
+/// The size of values and names at which a chunk of events is full.
+const CHUNK_EXTRA_BYTES: usize = 1 << 20;
 const MAX_LINE_BYTES: usize = 8 << 20;
 const ZSTD_LEVEL: i32 = 1;
 
 /// Writes a trace. It buffers whole chunks, so `W` needs no buffer of its own.
 ///
-/// Events of one kind keep their order, and so do all other records among themselves. A record that
+/// Events of one kind (calls are one, with values or without) keep their order,
+/// and so do all other records among themselves. A record that
 /// is no event reaches the file before every event that was written after it.
 ///
 /// Once `W` has failed nothing more is sent to it, so what it holds is a trace that was cut short.
 /// Dropping a writer discards what it has buffered: end with [`Writer::finish`].
 pub struct Writer<W: Write> {
     output: Output<W>,
-    calls: Encoder<{ rows::CALL_COLUMNS }>,
-    dispatches: Encoder<{ rows::DISPATCH_COLUMNS }>,
-    copies: Encoder<{ rows::COPY_COLUMNS }>,
+    calls: Table<{ rows::CALL_COLUMNS }>,
+    spans: Table<{ rows::SPAN_COLUMNS }>,
+    allocations: Table<{ rows::ALLOCATION_COLUMNS }>,
+    dispatches: Table<{ rows::DISPATCH_COLUMNS }>,
+    copies: Table<{ rows::COPY_COLUMNS }>,
+}
+
+/// The open chunk of one kind of event.
+struct Table<const N: usize> {
+    kind: u16,
+    columns: Encoder<N>,
+    extras: Extras,
+}
+
+impl<const N: usize> Table<N> {
+    fn new(kind: u16) -> Self {
+        Self {
+            kind,
+            columns: Encoder::new(),
+            extras: Extras::default(),
+        }
+    }
 }
 
 impl<W: Write> Writer<W> {
@@ -45,25 +68,40 @@ impl<W: Write> Writer<W> {
                 payload: Vec::new(),
                 compressor: None,
             },
-            calls: Encoder::new(),
-            dispatches: Encoder::new(),
-            copies: Encoder::new(),
+            calls: Table::new(kind::CALLS),
+            spans: Table::new(kind::SPANS),
+            allocations: Table::new(kind::ALLOCATIONS),
+            dispatches: Table::new(kind::DISPATCHES),
+            copies: Table::new(kind::COPIES),
         }
     }
 
-    /// Adds a record. One of more than 8 MiB is refused as [`io::ErrorKind::InvalidInput`], which
-    /// leaves the writer usable.
+    /// Adds a record. One of more than 8 MiB, [`MAX_VALUES`] or [`MAX_NAME_BYTES`] is refused as
+    /// [`io::ErrorKind::InvalidInput`], which leaves the writer usable.
     #[inline]
     pub fn write(&mut self, record: &Record) -> io::Result<()> {
         let output = &mut self.output;
         match record {
-            Record::Call(call) => output.add(kind::CALLS, &mut self.calls, rows::from_call(call)),
-            Record::Dispatch(dispatch) => output.add(
-                kind::DISPATCHES,
-                &mut self.dispatches,
-                rows::from_dispatch(dispatch),
-            ),
-            Record::Copy(copy) => output.add(kind::COPIES, &mut self.copies, rows::from_copy(copy)),
+            Record::Call(call) => output.add(&mut self.calls, rows::from_call(call, None)),
+            Record::CallWithValues(call, values) => {
+                within(values.len(), MAX_VALUES, "values")?;
+                self.calls.extras.push_values(values);
+                output.add(&mut self.calls, rows::from_call(call, Some(values)))
+            }
+            Record::Span(span) => {
+                within(span.values.len(), MAX_VALUES, "values")?;
+                within(span.name.len(), MAX_NAME_BYTES, "bytes in its name")?;
+                self.spans.extras.push_values(&span.values);
+                let name = self.spans.extras.intern(&span.name);
+                output.add(&mut self.spans, rows::from_span(span, name))
+            }
+            Record::Allocation(allocation) => {
+                output.add(&mut self.allocations, rows::from_allocation(allocation))
+            }
+            Record::Dispatch(dispatch) => {
+                output.add(&mut self.dispatches, rows::from_dispatch(dispatch))
+            }
+            Record::Copy(copy) => output.add(&mut self.copies, rows::from_copy(copy)),
             Record::End(_) => {
                 self.end_chunks()?;
                 self.output.add_line(record)
@@ -88,11 +126,20 @@ impl<W: Write> Writer<W> {
 
     fn end_chunks(&mut self) -> io::Result<()> {
         self.output.end_lines()?;
-        self.output.end_table(kind::CALLS, &mut self.calls)?;
-        self.output
-            .end_table(kind::DISPATCHES, &mut self.dispatches)?;
-        self.output.end_table(kind::COPIES, &mut self.copies)
+        self.output.end_table(&mut self.calls)?;
+        self.output.end_table(&mut self.spans)?;
+        self.output.end_table(&mut self.allocations)?;
+        self.output.end_table(&mut self.dispatches)?;
+        self.output.end_table(&mut self.copies)
     }
+}
+
+fn within(size: usize, limit: usize, unit: &str) -> io::Result<()> {
+    if size <= limit {
+        return Ok(());
+    }
+    let problem = format!("a record with {size} {unit} is over the limit of {limit}");
+    Err(io::Error::new(io::ErrorKind::InvalidInput, problem))
 }
 
 /// The sink, with the lines that must reach it before any more events do.
@@ -108,31 +155,19 @@ struct Output<W> {
 
 impl<W: Write> Output<W> {
     #[inline]
-    fn add<const N: usize>(
-        &mut self,
-        kind: u16,
-        table: &mut Encoder<N>,
-        row: [u64; N],
-    ) -> io::Result<()> {
-        table.push(row);
-        if table.rows() < CHUNK_EVENTS {
+    fn add<const N: usize>(&mut self, table: &mut Table<N>, row: [u64; N]) -> io::Result<()> {
+        table.columns.push(row);
+        if table.columns.rows() < CHUNK_EVENTS && table.extras.bytes() < CHUNK_EXTRA_BYTES {
             return Ok(());
         }
-        self.end_table(kind, table)
+        self.end_table(table)
     }
 
     #[inline(never)]
     fn add_line(&mut self, record: &Record) -> io::Result<()> {
         let mut line = Vec::new();
         lines::encode(record, &mut line)?;
-        if line.len() > MAX_LINE_BYTES {
-            let limit = MAX_LINE_BYTES >> 20;
-            let problem = format!(
-                "a record of {} bytes is over the limit of {limit} MiB",
-                line.len()
-            );
-            return Err(io::Error::new(io::ErrorKind::InvalidInput, problem));
-        }
+        within(line.len(), MAX_LINE_BYTES, "bytes")?;
         self.lines.append(&mut line);
         self.line_count += 1;
         if self.lines.len() < CHUNK_LINE_BYTES {
@@ -148,13 +183,14 @@ impl<W: Write> Output<W> {
     }
 
     #[inline(never)]
-    fn end_table<const N: usize>(&mut self, kind: u16, table: &mut Encoder<N>) -> io::Result<()> {
-        let records = table.rows();
+    fn end_table<const N: usize>(&mut self, table: &mut Table<N>) -> io::Result<()> {
+        let records = table.columns.rows();
         let mut payload = std::mem::take(&mut self.payload);
         payload.clear();
-        table.drain_into(&mut payload);
+        table.columns.drain_into(&mut payload);
+        table.extras.drain_into(&mut payload);
         self.end_lines()?;
-        self.send_chunk(kind, records, &payload)?;
+        self.send_chunk(table.kind, records, &payload)?;
         self.payload = payload;
         Ok(())
     }

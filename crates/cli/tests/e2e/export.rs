@@ -75,6 +75,7 @@ fn dispatched(id: u32, symbol: String) -> [Record; 2] {
         static_lds: 0,
         static_scratch: 0,
         argument_bytes: 0,
+        ..Default::default()
     };
     let timing = Timing::Timed {
         start: 0,

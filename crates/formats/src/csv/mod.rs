@@ -18,7 +18,7 @@ pub fn write(source: &Source, folder: &Path, prefix: &str) -> Result<Vec<PathBuf
     let mut files = Files::new(folder, &prefixes);
     for record in source.records()? {
         match &record? {
-            Record::Call(call) => {
+            Record::Call(call) | Record::CallWithValues(call, _) => {
                 let kind = names::call_kind(definitions, call.function);
                 files.add_row(call.process, tables::calls(kind), |row| {
                     tables::call_row(row, definitions, kind, call);

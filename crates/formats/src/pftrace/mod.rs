@@ -80,12 +80,14 @@ fn write_file(source: &Source, folder: &Path, path: &Path) -> Result<(), Failure
     if summary.all_dispatches().count() + summary.all_copies().count() > 0 {
         for (position, record) in (0..).zip(source.records()?) {
             match record? {
-                Record::Call(call) if call.ancestor == 0 => callers.push(Caller {
-                    process: call.process.0.into(),
-                    correlation: call.correlation,
-                    start: call.start,
-                    position,
-                })?,
+                Record::Call(call) | Record::CallWithValues(call, _) if call.ancestor == 0 => {
+                    callers.push(Caller {
+                        process: call.process.0.into(),
+                        correlation: call.correlation,
+                        start: call.start,
+                        position,
+                    })?
+                }
                 Record::Dispatch(dispatch) => {
                     unlinked.push(Work::dispatch(definitions, &dispatch))?
                 }
@@ -128,7 +130,7 @@ fn write_file(source: &Source, folder: &Path, path: &Path) -> Result<(), Failure
     let mut launches = launches.finish()?;
     let mut threads = Threads::default();
     for (position, record) in (0..).zip(source.records()?) {
-        if let Record::Call(call) = record? {
+        if let Record::Call(call) | Record::CallWithValues(call, _) = record? {
             let launch = launches.next_if(|&wanted| wanted == position)?;
             threads.add(&mut timeline, call, launch)?;
         }

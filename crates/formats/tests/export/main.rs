@@ -36,6 +36,7 @@ fn source_of(groups: &[&[Record]]) -> (TempDir, Source) {
             id,
             domain: domain.into(),
             name: name.into(),
+            parameters: Vec::new(),
         };
         writer.write(&Record::Function(function)).unwrap();
     }

@@ -241,6 +241,7 @@ impl Catalogue {
                 static_lds: facts.lds,
                 static_scratch: facts.scratch,
                 argument_bytes: facts.argument_bytes,
+                ..Default::default()
             }));
             id
         });

@@ -132,6 +132,7 @@ impl Translator {
             ancestor,
             start,
             end,
+            unfinished: false,
         }));
         Ok(())
     }
@@ -248,6 +249,9 @@ impl Translator {
             function: self.catalogue.function(header.function(), out),
             stream: self.catalogue.stream(work, header.tid()),
             submitted,
+            span: 0,
+            graph: 0,
+            node: 0,
         };
         let record = match submission {
             Submission::Dispatch(dispatch) => {
@@ -287,6 +291,7 @@ impl Translator {
                     source,
                     destination,
                     bytes: copy.bytes,
+                    dispatch: 0,
                 })
             }
         };

@@ -18,7 +18,7 @@ fn chunks() -> Vec<[std::ops::Range<usize>; 2]> {
         chunks.push([byte..ends.0, record..ends.1]);
         (byte, record) = ends;
     }
-    assert_eq!(chunks.len(), 5);
+    assert_eq!(chunks.len(), 7);
     chunks
 }
 

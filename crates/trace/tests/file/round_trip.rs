@@ -10,7 +10,7 @@ use crate::{read, seeded, version1, written};
 
 fn event() -> impl Strategy<Value = Record> {
     let wide = prop_oneof![any::<u64>(), 0..300u64, Just(u64::MAX)];
-    (0..3, 0..3, proptest::array::uniform20(wide)).prop_map(|(kind, timing, wide)| {
+    (0..6, 0..3, proptest::array::uniform20(wide)).prop_map(|(kind, timing, wide)| {
         let narrow = wide.map(|value| value as u32);
         let (process, tid, correlation) = (ProcessKey(narrow[0]), narrow[1], wide[2]);
         let (function, start, end) = (FunctionId(narrow[3]), wide[4], wide[5]);
@@ -21,6 +21,9 @@ fn event() -> impl Strategy<Value = Record> {
             function: (narrow[6] % 2 == 0).then_some(function),
             stream: narrow[7],
             submitted: wide[8],
+            span: wide[17],
+            graph: narrow[18],
+            node: narrow[19],
         };
         let timing = match timing {
             0 => Timing::Timed {
@@ -30,15 +33,35 @@ fn event() -> impl Strategy<Value = Record> {
             1 => Timing::Untimed,
             _ => Timing::Unfinished,
         };
+        let call = Call {
+            process,
+            tid,
+            function,
+            correlation,
+            ancestor: wide[6],
+            start,
+            end,
+            unfinished: narrow[7] % 2 == 0,
+        };
+        let values = wide[..narrow[8] as usize % 20].to_vec();
         match kind {
-            0 => Record::Call(Call {
-                process,
-                tid,
-                function,
-                correlation,
-                ancestor: wide[6],
-                start,
-                end,
+            0 => Record::Call(call),
+            2 => Record::CallWithValues(call, values),
+            3 => Record::Span(Span {
+                call,
+                name: "é".repeat(narrow[9] as usize % 4),
+                shape: [Shape::Free, Shape::Nested, Shape::Instant][narrow[10] as usize % 3],
+                values,
+            }),
+            4 => Record::Allocation(Allocation {
+                origin,
+                end: end.max(origin.submitted),
+                operation: MemoryOperation::VirtualFree,
+                agent: (narrow[9] % 2 == 0).then_some(AgentId(narrow[10])),
+                bytes: wide[11],
+                address: wide[12],
+                queue: narrow[13],
+                flags: narrow[14],
             }),
             1 => Record::Dispatch(Dispatch {
                 origin,
@@ -61,10 +84,12 @@ fn event() -> impl Strategy<Value = Record> {
                     Direction::HostToDevice,
                     Direction::DeviceToHost,
                     Direction::DeviceToDevice,
-                ][narrow[9] as usize % 5],
+                    Direction::Fill,
+                ][narrow[9] as usize % 6],
                 source: AgentId(narrow[10]),
                 destination: AgentId(narrow[11]),
                 bytes: wide[12],
+                dispatch: wide[13],
             }),
         }
     })
@@ -79,9 +104,11 @@ proptest! {
     ) {
         let bytes = written(&events);
         events.sort_by_key(|event| match event {
-            Record::Call(_) => 0,
-            Record::Dispatch(_) => 1,
-            _ => 2,
+            Record::Call(_) | Record::CallWithValues(..) => 0,
+            Record::Span(_) => 1,
+            Record::Allocation(_) => 2,
+            Record::Dispatch(_) => 3,
+            _ => 4,
         });
         prop_assert_eq!(read(&bytes), (events, vec![Warning::NoEnd]));
     }
@@ -101,6 +128,7 @@ fn definitions_come_before_their_events_across_full_chunks() {
             id,
             domain: "d".into(),
             name: "f".into(),
+            parameters: Vec::new(),
         }));
         let call = Record::Call(Call {
             function: id,
@@ -151,6 +179,31 @@ fn an_oversized_record_is_refused_and_the_trace_goes_on() {
     let largest = note((8 << 20) - 100);
     writer.write(&largest).unwrap();
     assert!(read(&writer.finish().unwrap()).0 == [largest]);
+}
+
+#[test]
+fn names_and_values_survive_up_to_their_limits_across_chunks() {
+    let span = |index: usize, bytes, values| {
+        Record::Span(Span {
+            name: (index % 10).to_string().repeat(bytes),
+            values: vec![u64::MAX; values],
+            ..Span::default()
+        })
+    };
+    let largest: Vec<_> = (0..80).map(|index| span(index, 256 << 10, 4096)).collect();
+    let mut writer = Writer::new(Vec::new());
+    for refused in [
+        span(0, (256 << 10) + 1, 1),
+        span(0, 1, 4097),
+        Record::CallWithValues(Call::default(), vec![1; 4097]),
+    ] {
+        assert_eq!(
+            writer.write(&refused).unwrap_err().kind(),
+            ErrorKind::InvalidInput
+        );
+    }
+    largest.iter().for_each(|span| writer.write(span).unwrap());
+    assert!(read(&writer.finish().unwrap()).0 == largest);
 }
 
 #[test]

@@ -22,6 +22,11 @@ pub fn kernel(symbol: &str) -> Kernel {
         static_lds: 600,
         static_scratch: 8,
         argument_bytes: 280,
+        argument_alignment: 8,
+        code_object: 1,
+        address: 0x7000_0540,
+        entry_offset: -256,
+        rename: None,
     }
 }
 
@@ -32,11 +37,12 @@ pub fn records() -> Vec<Record> {
             id: FunctionId(id),
             domain: domain.into(),
             name: name.into(),
+            parameters: Vec::new(),
         })
     };
     let call = |function, correlation, ancestor, start, end| {
         let (function, start, end) = (FunctionId(function), T + start, T + end);
-        Record::Call(Call {
+        Call {
             process: PROCESS,
             tid: 4243,
             function,
@@ -44,7 +50,14 @@ pub fn records() -> Vec<Record> {
             ancestor,
             start,
             end,
-        })
+            unfinished: false,
+        }
+    };
+    let parameter = |name: &str, c_type: &str, format, count| Parameter {
+        name: name.into(),
+        c_type: c_type.into(),
+        format,
+        count,
     };
     let origin = |correlation, function: Option<u32>, submitted| Origin {
         process: PROCESS,
@@ -53,6 +66,9 @@ pub fn records() -> Vec<Record> {
         function: function.map(FunctionId),
         stream: 2,
         submitted: T + submitted,
+        span: 4,
+        graph: 6,
+        node: 7,
     };
     let timed = |start, end| Timing::Timed {
         start: T + start,
@@ -95,7 +111,19 @@ pub fn records() -> Vec<Record> {
             name: "worker".into(),
         }),
         function(0, "hip-runtime", "hipLaunchKernel"),
-        function(7, "hip-runtime", "hipMemcpy"),
+        Record::Function(Function {
+            id: FunctionId(7),
+            domain: "hip-runtime".into(),
+            name: "hipMemcpy".into(),
+            parameters: vec![
+                parameter("dst", "void*", ValueFormat::Address, 1),
+                parameter("extent", "dim3", ValueFormat::Unsigned, 3),
+                parameter("scale", "double", ValueFormat::Float, 1),
+                parameter("wait", "bool", ValueFormat::Bool, 1),
+                parameter("return", "int", ValueFormat::Signed, 1),
+            ],
+        }),
+        function(8, "marker", "roctxThreadRangeA"),
         function(300, "hsa-core", "hsa_signal_store_screlease"),
         Record::Agent(Agent {
             process: PROCESS,
@@ -110,6 +138,33 @@ pub fn records() -> Vec<Record> {
             properties: [("cu_count".into(), 304), ("hive_id".into(), u64::MAX)].into(),
         }),
         Record::Kernel(kernel("_Z5scalePfi.kd")),
+        Record::Kernel(Kernel {
+            id: KernelId(2),
+            rename: Some("step".into()),
+            ..kernel("_Z5scalePfi.kd")
+        }),
+        Record::CodeObject(CodeObject {
+            process: PROCESS,
+            id: 1,
+            agent: AgentId(1),
+            uri: "file:///app#offset=4096&size=9000".into(),
+            load_base: 0x7000_0000,
+            load_size: 12_288,
+            load_delta: -4096,
+            time: T + 20,
+        }),
+        Record::Unload(Unload {
+            process: PROCESS,
+            code_object: 1,
+            time: T + 9900,
+        }),
+        Record::Label(Label {
+            process: PROCESS,
+            stream: None,
+            agent: Some(AgentId(1)),
+            name: Some("left".into()),
+            device: Some(0),
+        }),
         Record::Loss(Loss {
             process: PROCESS,
             what: "calls".into(),
@@ -120,9 +175,32 @@ pub fn records() -> Vec<Record> {
             process: Some(PROCESS),
             text: "HSA was already running".into(),
         }),
-        call(300, 2, 1, 1200, 1300),
-        call(0, 1, 0, 1000, 2500),
-        call(7, 3, 0, 3000, 9000),
+        Record::Call(call(300, 2, 1, 1200, 1300)),
+        Record::Call(call(0, 1, 0, 1000, 2500)),
+        Record::CallWithValues(
+            call(7, 3, 0, 3000, 9000),
+            vec![0x7f00, 4, 2, 1, 1.5f64.to_bits(), 1, u64::MAX],
+        ),
+        Record::Call(Call {
+            unfinished: true,
+            ..call(0, 9, 0, 9150, 10_000)
+        }),
+        Record::Span(Span {
+            call: call(8, 4, 0, 500, 9500),
+            name: "step".into(),
+            shape: Shape::Nested,
+            values: vec![3],
+        }),
+        Record::Allocation(Allocation {
+            origin: origin(1, Some(0), 1400),
+            end: T + 1500,
+            operation: MemoryOperation::ScratchAllocate,
+            agent: Some(AgentId(1)),
+            bytes: 1 << 33,
+            address: 0x7100_0000,
+            queue: 3,
+            flags: 2,
+        }),
         dispatch(1, origin(1, Some(0), 1250), timed(2000, 6000)),
         dispatch(2, origin(0, None, 9100), Timing::Untimed),
         dispatch(3, origin(9, Some(0), 9200), Timing::Unfinished),
@@ -133,6 +211,7 @@ pub fn records() -> Vec<Record> {
             source: AgentId(1),
             destination: AgentId(0),
             bytes: 50_000,
+            dispatch: 2,
         }),
         Record::End(End { time: T + 10_000 }),
     ]
@@ -144,12 +223,32 @@ fn the_fixture_has_its_exact_contents() {
 }
 
 #[test]
+fn values_are_shown_by_their_parameters() {
+    let mut definitions = Definitions::default();
+    let mut shown = Vec::new();
+    for record in records() {
+        definitions.add(&record);
+        if let Record::CallWithValues(call, values) = record {
+            let function = definitions.function(call.function).unwrap();
+            shown.extend([function.render(&values), function.render(&values[..3])]);
+        }
+    }
+    assert_eq!(
+        shown,
+        [
+            "hipMemcpy(dst=0x7f00, extent={4, 2, 1}, scale=1.5, wait=true) = -1",
+            "hipMemcpy(dst=0x7f00)"
+        ]
+    );
+}
+
+#[test]
 fn what_a_later_version_adds_is_skipped() {
     let lines = "stack {\"frames\":[1]}\nnote {\"text\":\"hi\",\"process\":null,\"level\":[2]}\n";
     // Tag, length, values. Column 99 is unknown; the start is 64 and then 63; others are absent.
     let calls = [99, 3, 0xff, 0xff, 0xff, 6, 3, 0x80, 0x01, 1, 7, 2, 10, 0];
     // A timing and a direction that have no meaning yet.
-    let copies = [7, 1, 18, 10, 1, 18];
+    let copies = [7, 1, 18, 13, 1, 18];
     let bytes = file(&[
         chunk(1, 1, 2, lines.as_bytes()),
         chunk(77, 1, 10, b"a new kind"),
