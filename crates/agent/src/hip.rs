@@ -42,6 +42,10 @@ impl Hip {
 }
 
 impl Runtime for Hip {
+    fn functions(&self) -> &'static [&'static Function] {
+        ALL
+    }
+
     fn start(&self, process: &'static Process, session: &Arc<Session>) {
         let loads = link::load_count();
         if self.loads_seen.load(Acquire) == loads

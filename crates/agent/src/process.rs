@@ -11,6 +11,8 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32};
 use std::sync::{Mutex, Once};
 
+use wavetap_wire::Sources;
+
 use crate::session::Sessions;
 use crate::{hip, hsa, sys, thread};
 
@@ -44,12 +46,14 @@ impl Default for LookedForRecorder {
 
 struct Page {
     generation: AtomicU32,
+    paused: AtomicU32,
     process: AtomicPtr<Process>,
 }
 
 /// Stands in until [`initialize`] has run, and for good if it fails.
 static NO_PAGE: Page = Page {
     generation: AtomicU32::new(OFF),
+    paused: AtomicU32::new(0),
     process: AtomicPtr::new(ptr::null_mut()),
 };
 static PAGE: AtomicPtr<Page> = AtomicPtr::new((&raw const NO_PAGE).cast_mut());
@@ -89,6 +93,16 @@ pub fn generation() -> Generation {
 
 pub fn set_generation(generation: Generation) {
     page().generation.store(generation, SeqCst);
+}
+
+/// The sources that are not being recorded for now. What is already in progress is still recorded.
+#[inline(always)]
+pub fn paused() -> Sources {
+    Sources(page().paused.load(Relaxed))
+}
+
+pub fn set_paused(sources: Sources) {
+    page().paused.store(sources.0, SeqCst);
 }
 
 /// Marks a process that has found no recorder, unless one has attached meanwhile.

@@ -7,11 +7,12 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
-use wavetap_wire::{AgentState, Channel, SOCKET_VARIABLE};
+use wavetap_wire::{AgentState, Channel, SOCKET_VARIABLE, Sources};
 
+use crate::api::Function;
 use crate::process::{self, OFF, Process, guarded};
 use crate::session::Session;
-use crate::{api, sys};
+use crate::sys;
 
 /// The agent's thread looks for finished work this often, and slows down when there is none.
 const BUSY_TICK: Duration = Duration::from_millis(1);
@@ -22,6 +23,9 @@ const RECORDER_LIMIT: Duration = Duration::from_secs(60);
 
 /// A library whose calls or GPU work the agent records.
 pub trait Runtime {
+    /// Every function and kind of span that it may record.
+    fn functions(&self) -> &'static [&'static Function];
+
     /// Puts in the hooks that `session` needs, if the runtime is there and they are not yet in.
     fn start(&self, process: &'static Process, session: &Arc<Session>);
 
@@ -109,7 +113,13 @@ fn begin(process: &Process, channel: Channel, launched: bool) -> Option<Arc<Sess
         session.channel.control().set_state(AgentState::Busy);
         return None;
     }
-    api::describe_functions(&session);
+    process::set_paused(Sources::NONE);
+    for function in runtimes(process)
+        .iter()
+        .flat_map(|runtime| runtime.functions())
+    {
+        function.describe(&session);
+    }
     Some(session)
 }
 

@@ -22,7 +22,8 @@ pub struct Link {
     /// Readable once the process has exited. `None` on a kernel without such descriptors.
     pub pidfd: Option<OwnedFd>,
     pub exited: bool,
-    consumers: Vec<Consumer>,
+    /// For each ring, also the id of the last call that came through it.
+    consumers: Vec<(Consumer, u64)>,
     translator: Translator,
     stamp_offset: i64,
     driver_offset: i64,
@@ -109,17 +110,22 @@ impl Link {
     ) -> Result<usize, Corrupt> {
         let channel = &self.line.channel;
         let rings = channel.control().rings_used().max(self.consumers.len());
-        self.consumers.resize(rings, Consumer::default());
+        self.consumers.resize(rings, Default::default());
         // The threads' positions are read before the definitions' ring, which is emptied first. So
         // whatever a message refers to has been defined by the time that it is translated.
         let mut heads: Vec<u64> = (0..rings).map(|index| channel.ring(index).head()).collect();
         heads[DEFINITIONS_RING] = channel.ring(DEFINITIONS_RING).head();
 
         let mut most = 0;
-        for (index, (consumer, head)) in self.consumers.iter_mut().zip(heads).enumerate() {
+        for (index, ((consumer, last_call), head)) in
+            self.consumers.iter_mut().zip(heads).enumerate()
+        {
             consumer.take(channel.ring(index), head, buffer)?;
             most = most.max(buffer.len());
-            self.translator.translate(buffer, clocks, out)?;
+            *last_call = self
+                .translator
+                .translate(buffer, clocks, out)?
+                .unwrap_or(*last_call);
         }
         Ok(most)
     }
@@ -151,7 +157,16 @@ impl Link {
         for _ in 0..2 {
             self.drain(timeline, buffer, out);
         }
-        self.translator.finish(self.clocks(timeline), out);
+        let (clocks, end) = (self.clocks(timeline), timeline::now());
+        for (index, &(_, last_call)) in self.consumers.iter().enumerate().filter(|_| !self.corrupt)
+        {
+            let running = self.line.channel.running(index).calls();
+            for (header, call) in running.filter(|(_, inner)| inner.call.correlation != last_call) {
+                self.translator
+                    .unfinished_call(header, call, end, clocks, out);
+            }
+        }
+        self.translator.finish(end, clocks, out);
         self.report_losses(out);
     }
 
@@ -170,6 +185,8 @@ fn explain(kind: Lost) -> (&'static str, &'static str) {
         Lost::Calls => ("calls", NO_ROOM),
         Lost::Dispatches => ("dispatches", NO_ROOM),
         Lost::Copies => ("copies", NO_ROOM),
+        Lost::Spans => ("markers, ranges or OpenMP constructs", NO_ROOM),
+        Lost::Allocations => ("allocations or frees", NO_ROOM),
         Lost::UnseenPackets => (
             "queue packets",
             "they may be kernels, and could not be held safely on their way to the GPU; `wavetap record` can hold those of any producer",

@@ -44,24 +44,40 @@ pub enum Source {
     HsaAmd,
     Kernels,
     Copies,
+    HsaImage,
+    HsaFinalizer,
+    Allocations,
+    Scratch,
+    Markers,
+    Kokkos,
+    Rccl,
+    OpenMp,
+    /// The arguments and results of whichever calls are recorded.
+    Arguments,
 }
 
 /// Each source's bit for the agent, and its name in a trace: for calls, their domain.
-const SOURCES: [(Source, Sources, &str); 6] = [
+#[rustfmt::skip]
+const SOURCES: &[(Source, Sources, &str)] = &[
     (
         Source::HipRuntime,
         Sources::HIP_RUNTIME,
         domain::HIP_RUNTIME,
     ),
-    (
-        Source::HipCompiler,
-        Sources::HIP_COMPILER,
-        domain::HIP_COMPILER,
-    ),
+    (Source::HipCompiler, Sources::HIP_COMPILER, domain::HIP_COMPILER),
     (Source::HsaCore, Sources::HSA_CORE, domain::HSA_CORE),
     (Source::HsaAmd, Sources::HSA_AMD, domain::HSA_AMD),
     (Source::Kernels, Sources::KERNELS, "kernel"),
     (Source::Copies, Sources::COPIES, "memory-copy"),
+    (Source::HsaImage, Sources::HSA_IMAGE, domain::HSA_IMAGE),
+    (Source::HsaFinalizer, Sources::HSA_FINALIZER, domain::HSA_FINALIZER),
+    (Source::Allocations, Sources::ALLOCATIONS, "memory-allocation"),
+    (Source::Scratch, Sources::SCRATCH, "scratch-memory"),
+    (Source::Markers, Sources::MARKERS, domain::MARKER),
+    (Source::Kokkos, Sources::KOKKOS, "kokkos"),
+    (Source::Rccl, Sources::RCCL, domain::RCCL),
+    (Source::OpenMp, Sources::OPENMP, domain::OPENMP),
+    (Source::Arguments, Sources::ARGUMENTS, "argument"),
 ];
 
 impl Options {
@@ -84,6 +100,11 @@ impl Options {
 }
 
 pub(crate) fn domain_of(bit: Sources) -> Option<&'static str> {
+    let bit = if bit == Sources::KOKKOS {
+        Sources::MARKERS
+    } else {
+        bit
+    };
     SOURCES
         .iter()
         .find(|&&(_, known, _)| known == bit)

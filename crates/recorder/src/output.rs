@@ -5,6 +5,8 @@ use std::io;
 
 use wavetap_trace::{Function, FunctionId, Note, ProcessKey, Record};
 
+use crate::translate::parameters;
+
 /// Receives a trace's records, each definition before its first use.
 pub trait Sink {
     fn write(&mut self, record: &Record) -> io::Result<()>;
@@ -13,11 +15,19 @@ pub trait Sink {
     fn flush(&mut self) -> io::Result<()>;
 }
 
+/// A function as an agent has described it.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(crate) struct Description {
+    pub domain: &'static str,
+    pub name: String,
+    pub signature: String,
+}
+
 pub(crate) struct Output<S> {
     pub sink: S,
     /// The sink's first error. Nothing is written after it.
     pub failure: Option<io::Error>,
-    functions: HashMap<(&'static str, String), FunctionId>,
+    functions: HashMap<Description, FunctionId>,
     processes: u32,
 }
 
@@ -63,18 +73,20 @@ impl<S: Sink> Output<S> {
     }
 
     /// Defines the function, unless another process already has.
-    pub fn function(&mut self, domain: &'static str, name: &str) -> FunctionId {
+    pub fn function(&mut self, description: &Description) -> FunctionId {
         let new = FunctionId(self.functions.len() as u32);
-        let id = *self
-            .functions
-            .entry((domain, name.to_owned()))
-            .or_insert(new);
+        let id = *self.functions.entry(description.clone()).or_insert(new);
         if id == new {
+            let Description {
+                domain,
+                name,
+                signature,
+            } = description.clone();
             self.write(&Record::Function(Function {
                 id,
                 domain: domain.into(),
-                name: name.into(),
-                parameters: Vec::new(),
+                name,
+                parameters: parameters(&signature),
             }));
         }
         id

@@ -96,6 +96,7 @@ pub struct Timeline {
     /// The sample behind the current piece, and the rate that was measured up to it.
     anchor: Sample,
     rate: f64,
+    correcting: bool,
     last_look: u64,
     interval: u64,
 }
@@ -117,6 +118,7 @@ impl Timeline {
             earlier: VecDeque::new(),
             anchor: first,
             rate,
+            correcting: false,
             last_look: second.time,
             interval: FIRST_INTERVAL,
         }
@@ -133,7 +135,9 @@ impl Timeline {
         (self.last_look, self.interval) = (sample.time, SECOND.min(self.interval * 2));
         let predicted = self.current.time(sample.ticks);
         let error = sample.time.wrapping_sub(predicted) as i64;
-        if error.unsigned_abs() < TOLERANCE {
+        let on_course = error.unsigned_abs() < TOLERANCE;
+        // A correction that has done its work must end, or it would overshoot.
+        if !std::mem::replace(&mut self.correcting, !on_course) && on_course {
             return;
         }
         let measured = sample.rate_since(self.anchor);
@@ -152,7 +156,11 @@ impl Timeline {
         self.current = if error > STEP {
             Piece::new(sample, self.rate)
         } else {
-            let correction = (error as f64 / SECOND as f64).max(-0.5);
+            let correction = if on_course {
+                0.0
+            } else {
+                (error as f64 / SECOND as f64).max(-0.5)
+            };
             Piece::new(
                 Sample {
                     ticks: sample.ticks,

@@ -7,7 +7,7 @@ use std::os::fd::AsRawFd;
 use std::ptr;
 use std::sync::atomic::AtomicU64;
 
-use crate::{Control, Ring};
+use crate::{Control, Ring, Running};
 
 /// Rings in a channel. The file is sparse, so only those in use take memory.
 pub const RINGS: usize = 1024;
@@ -28,6 +28,7 @@ struct Words([AtomicU64; RING_WORDS]);
 struct Layout {
     control: Control,
     positions: [[Position; 2]; RINGS],
+    running: [Running; RINGS],
     words: [Words; RINGS],
 }
 
@@ -92,6 +93,11 @@ impl Channel {
     pub fn ring(&self, index: usize) -> Ring<'_> {
         let [head, tail] = &self.layout().positions[index];
         Ring::new(&head.0, &tail.0, &self.layout().words[index].0)
+    }
+
+    /// The calls in progress on the thread that has the ring of this index.
+    pub fn running(&self, index: usize) -> &Running {
+        &self.layout().running[index]
     }
 
     #[inline(always)]

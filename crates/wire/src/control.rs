@@ -109,10 +109,25 @@ impl Sources {
     pub const HSA_AMD: Self = Self(1 << 3);
     pub const KERNELS: Self = Self(1 << 4);
     pub const COPIES: Self = Self(1 << 5);
+    pub const HSA_IMAGE: Self = Self(1 << 6);
+    pub const HSA_FINALIZER: Self = Self(1 << 7);
+    pub const ALLOCATIONS: Self = Self(1 << 8);
+    pub const SCRATCH: Self = Self(1 << 9);
+    pub const MARKERS: Self = Self(1 << 10);
+    pub const KOKKOS: Self = Self(1 << 11);
+    pub const RCCL: Self = Self(1 << 12);
+    pub const OPENMP: Self = Self(1 << 13);
+    /// The arguments and results of whichever calls are recorded.
+    pub const ARGUMENTS: Self = Self(1 << 14);
     pub const GPU_WORK: Self = Self::KERNELS.with(Self::COPIES);
 
     pub const fn with(self, other: Self) -> Self {
         Self(self.0 | other.0)
+    }
+
+    #[inline]
+    pub const fn without(self, other: Self) -> Self {
+        Self(self.0 & !other.0)
     }
 
     #[inline]
@@ -147,6 +162,8 @@ pub enum Lost {
     Calls,
     Dispatches,
     Copies,
+    Spans,
+    Allocations,
     /// Queue packets that reached the GPU without the agent's reading them.
     UnseenPackets,
     /// Queue packets in a format that the agent does not know.
@@ -154,10 +171,12 @@ pub enum Lost {
 }
 
 impl Lost {
-    pub const ALL: [Self; 5] = [
+    pub const ALL: [Self; 7] = [
         Self::Calls,
         Self::Dispatches,
         Self::Copies,
+        Self::Spans,
+        Self::Allocations,
         Self::UnseenPackets,
         Self::UnknownPackets,
     ];

@@ -10,11 +10,13 @@ mod channel;
 mod control;
 pub mod message;
 mod ring;
+mod running;
 mod wait;
 
 pub use channel::{Channel, DEFINITIONS_RING, RING_WORDS, RINGS};
 pub use control::{AgentState, Clock, Control, Lost, Settings, Sources};
-pub use ring::{Consumer, Corrupt, Producer, Push, Ring};
+pub use ring::{Consumer, Corrupt, Producer, Push, Ring, Words};
+pub use running::Running;
 pub use wait::{Bell, Held, Lifeline};
 
 /// In a launched program's environment: the abstract socket at which the recorder hands out channels.

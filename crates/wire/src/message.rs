@@ -5,7 +5,7 @@
 
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
-use crate::Corrupt;
+use crate::{Corrupt, Words};
 
 /// A longer text is cut to this many bytes, so that any message fits in a ring.
 pub const TEXT_LIMIT: usize = 256 << 10;
@@ -113,7 +113,9 @@ bodies! {
     /// The text is the thread's name.
     7 Thread { tid: u64, }
 
-    /// The text is the function's name. `source` is its one bit of [`Sources`](crate::Sources).
+    /// `source` is the function's one bit of [`Sources`](crate::Sources). The text is its name, and
+    /// then a line for each parameter: its type in the agent's tables, its name and its C type,
+    /// separated by tabs.
     8 Function { id: u32, source: u32, }
 
     /// The text is five fields separated by NUL: name, vendor, product, model, and `key value` lines.
@@ -132,11 +134,19 @@ bodies! {
         argument_bytes: u32,
     }
 
-    /// From `stamp` on, the handle may name another stream.
+    /// From `stamp` on, the handle may name another stream or graph.
     11 StreamEnd { stamp: u64, stream: u64, }
 
     /// The text is something that the user should be told.
     12 Note { stamp: u64, }
+
+    /// A finished call. The values that its function's signature describes follow.
+    13 CallWithValues { inner: InnerCall, }
+
+    /// `shape` is a [`Shape`]. That many `values` follow, and then the name as text.
+    14 SpanStart { correlation: u64, ancestor: u64, stamp: u64, shape: u32, values: u32, }
+
+    15 SpanEnd { correlation: u64, stamp: u64, }
 }
 
 /// What dispatches and copies have in common. The header names the thread and the call.
@@ -150,12 +160,69 @@ pub struct Work {
     pub correlation: u64,
     pub stream: u64,
     pub stamp: u64,
+    /// The innermost open span.
+    pub span: u64,
+    /// The handle of the graph that the call replays, or 0.
+    pub graph: u64,
+    /// Its place among the work that the call has submitted, from 1.
+    pub ordinal: u64,
 }
 
 impl Work {
     pub const FIRST_COPY: u64 = 1 << 63;
     /// The stream handle that means a different stream on each thread.
     pub const THREAD_STREAM: u64 = 2;
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Shape {
+    /// It may overlap others, and may end on another thread.
+    Free,
+    Nested,
+    /// No [`SpanEnd`] follows.
+    Instant,
+}
+
+/// A message with values and a text, which is written to a ring without first being copied together.
+pub struct Long<'a, const N: usize> {
+    fixed: [u64; N],
+    values: &'a [u64],
+    text: &'a [u8],
+}
+
+impl<'a, const N: usize> Long<'a, N> {
+    /// `fixed` comes from [`Body::encode`]. There are at most a few dozen `values`.
+    pub fn new(fixed: [u64; N], values: &'a [u64], text: &'a [u8]) -> Self {
+        let mut message = Self {
+            fixed,
+            values,
+            text: &text[..text.len().min(TEXT_LIMIT)],
+        };
+        let header = Header(fixed[0]);
+        message.fixed[0] = Header::new(
+            header.kind(),
+            message.count(),
+            header.function(),
+            header.tid(),
+        )
+        .0;
+        message
+    }
+}
+
+impl<const N: usize> Words for Long<'_, N> {
+    fn count(&self) -> usize {
+        N + self.values.len() + self.text.len().div_ceil(8)
+    }
+
+    fn words(&self) -> impl Iterator<Item = u64> {
+        let text = self.text.chunks(8).map(|bytes| {
+            let mut word = [0; 8];
+            word[..bytes.len()].copy_from_slice(bytes);
+            u64::from_ne_bytes(word)
+        });
+        self.fixed.iter().chain(self.values).copied().chain(text)
+    }
 }
 
 /// One message, not yet checked against its kind.
@@ -188,12 +255,25 @@ impl<'a> Message<'a> {
     /// The body and the text after it, less any NUL bytes at its end.
     pub fn body_and_text<T: Body>(&self) -> Result<(T, &'a [u8]), Corrupt> {
         let (body, text) = T::read_from_prefix(self.rest.as_bytes()).map_err(|_| Corrupt)?;
-        let length = text
-            .iter()
-            .rposition(|&byte| byte != 0)
-            .map_or(0, |last| last + 1);
-        Ok((body, &text[..length]))
+        Ok((body, trim(text)))
     }
+
+    /// The body and all the words after it.
+    pub fn body_and_values<T: Body>(&self) -> Result<(T, &'a [u64]), Corrupt> {
+        Ok((self.body()?, &self.rest[T::WORDS - 1..]))
+    }
+}
+
+/// The text that `words` hold.
+pub fn text(words: &[u64]) -> &[u8] {
+    trim(words.as_bytes())
+}
+
+fn trim(text: &[u8]) -> &[u8] {
+    &text[..text
+        .iter()
+        .rposition(|&byte| byte != 0)
+        .map_or(0, |last| last + 1)]
 }
 
 const _: () = assert!(Call::WORDS == 4, "a call is 32 bytes");

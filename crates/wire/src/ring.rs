@@ -32,6 +32,26 @@ impl<'a> Ring<'a> {
     }
 }
 
+/// A message that need not lie in one piece of memory.
+pub trait Words {
+    fn count(&self) -> usize;
+
+    /// Exactly [`Words::count`] of them.
+    fn words(&self) -> impl Iterator<Item = u64>;
+}
+
+impl<T: AsRef<[u64]> + ?Sized> Words for T {
+    #[inline(always)]
+    fn count(&self) -> usize {
+        self.as_ref().len()
+    }
+
+    #[inline(always)]
+    fn words(&self) -> impl Iterator<Item = u64> {
+        self.as_ref().iter().copied()
+    }
+}
+
 /// What came of a push.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[must_use]
@@ -57,8 +77,8 @@ impl Producer {
     }
 
     #[inline(always)]
-    pub fn push(&mut self, ring: Ring<'_>, message: &[u64]) -> Push {
-        let end = self.head.wrapping_add(message.len() as u64);
+    pub fn push(&mut self, ring: Ring<'_>, message: &(impl Words + ?Sized)) -> Push {
+        let end = self.head.wrapping_add(message.count() as u64);
         let outcome = if end <= self.limit {
             Push::Done
         } else {
@@ -66,7 +86,7 @@ impl Producer {
         };
         if outcome != Push::Full {
             let mask = ring.words.len() - 1;
-            for (i, &word) in message.iter().enumerate() {
+            for (i, word) in message.words().enumerate() {
                 ring.words[(self.head as usize).wrapping_add(i) & mask].store(word, Relaxed);
             }
             self.head = end;

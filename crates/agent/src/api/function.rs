@@ -15,6 +15,12 @@ pub enum Domain {
     HipCompiler,
     HsaCore,
     HsaAmd,
+    HsaImage,
+    HsaFinalizer,
+    Marker,
+    Kokkos,
+    Rccl,
+    OpenMp,
 }
 
 /// It holds no lock, and a forked child rightly inherits it along with the hooks themselves.
@@ -26,6 +32,8 @@ pub struct Function {
     /// To this function, the null stream means the calling thread's own.
     per_thread_stream: bool,
     pub name: &'static CStr,
+    /// Its parameters, as [`message::Function`] gives them: each line starts with a newline.
+    signature: &'static str,
     wrapper: AtomicPtr<c_void>,
     real: AtomicUsize,
     /// The address of its entry in the runtime's table, or 0 if it has none.
@@ -47,17 +55,39 @@ impl Function {
                 Domain::HipCompiler => Sources::HIP_COMPILER,
                 Domain::HsaCore => Sources::HSA_CORE,
                 Domain::HsaAmd => Sources::HSA_AMD,
+                Domain::HsaImage => Sources::HSA_IMAGE,
+                Domain::HsaFinalizer => Sources::HSA_FINALIZER,
+                Domain::Marker => Sources::MARKERS,
+                Domain::Kokkos => Sources::KOKKOS,
+                Domain::Rccl => Sources::RCCL,
+                Domain::OpenMp => Sources::OPENMP,
             },
             waits: contains(name, "Synchronize")
                 || contains(name, "signal_wait")
                 || contains(name, "hipMemcpy") && !contains(name, "Async"),
             per_thread_stream: contains(name, "_spt\0"),
             name: c_name,
+            signature: "",
             wrapper: AtomicPtr::new(wrapper),
             real: AtomicUsize::new(0),
             slot: AtomicUsize::new(0),
             linked: AtomicBool::new(false),
         }
+    }
+
+    pub const fn with_signature(mut self, signature: &'static str) -> Self {
+        self.signature = signature;
+        self
+    }
+
+    /// Gives the recorder the name and signature behind its id.
+    pub fn describe(&self, session: &Session) {
+        let body = message::Function {
+            id: self.id.into(),
+            source: self.source.0,
+        };
+        session
+            .send(&body.encode_with(&[self.name.to_bytes(), self.signature.as_bytes()].concat()));
     }
 
     /// The generated hook, which only records the call.
@@ -85,17 +115,6 @@ impl Function {
             LEGACY => 0,
             stream => stream,
         }
-    }
-}
-
-/// Gives the recorder the name behind each id.
-pub fn describe_functions(session: &Session) {
-    for function in super::hip::ALL.iter().chain(super::hsa::ALL) {
-        let body = message::Function {
-            id: function.id.into(),
-            source: function.source.0,
-        };
-        session.send(&body.encode_with(function.name.to_bytes()));
     }
 }
 

@@ -5,7 +5,7 @@ mod function;
 
 use std::ffi::c_void;
 
-pub use function::{Function, describe_functions};
+pub use function::{Domain, Function};
 
 /// Any pointer or reference.
 pub type Ptr = *mut c_void;
@@ -52,7 +52,7 @@ macro_rules! api_table {
                 use crate::api::*;
 
                 pub static FUNCTION: Function =
-                    Function::new(function::Domain::$domain, $row, concat!(stringify!($name), "\0"), wrapper as Ptr);
+                    Function::new(Domain::$domain, $row, concat!(stringify!($name), "\0"), wrapper as Ptr);
 
                 /// Calls what our hook replaced.
                 ///

@@ -55,6 +55,10 @@ pub struct Hsa {
 }
 
 impl Runtime for Hsa {
+    fn functions(&self) -> &'static [&'static Function] {
+        ALL
+    }
+
     fn start(&self, process: &'static Process, session: &Arc<Session>) {
         if self.started.load(Acquire) == session.generation {
             return;
@@ -134,13 +138,13 @@ impl Hsa {
         // A function that an older runtime lacks needs no hook. One that it has but we cannot reach does.
         if sources.has_any(Sources::GPU_WORK) && UNREACHABLE_HOOK.load(Relaxed) {
             session.note("kernels and copies are not recorded: this HSA runtime's queue functions are not in a table that wavetap knows");
-            sources = Sources(sources.0 & !Sources::GPU_WORK.0);
+            sources = sources.without(Sources::GPU_WORK);
         }
         if sources.has_any(Sources::KERNELS)
             && std::env::var_os("DEBUG_CLR_DIRECT_DOORBELL").is_some_and(|value| value != "0")
         {
             session.note("kernels are not recorded: with DEBUG_CLR_DIRECT_DOORBELL set, HIP rings the GPU directly, and holding its packets would stall it\nhelp: unset that variable");
-            sources = Sources(sources.0 & !Sources::KERNELS.0);
+            sources = sources.without(Sources::KERNELS);
         }
         let gpu_work = sources.has_any(Sources::GPU_WORK);
         for function in ALL {

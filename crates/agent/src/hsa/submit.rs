@@ -1,6 +1,6 @@
 //! What happens to a dispatch or a copy as the program hands it to the GPU.
 
-use wavetap_wire::message::{Dispatch, MemoryCopy};
+use wavetap_wire::message::{Body, Dispatch, MemoryCopy};
 use wavetap_wire::{Lost, Sources};
 
 use super::Hsa;
@@ -51,7 +51,7 @@ impl Hsa {
             lds: launch.lds,
             scratch: launch.scratch,
         };
-        thread.submit::<_, 11>(Lost::Dispatches, body, |id| {
+        thread.submit::<_, { Dispatch::WORDS }>(Lost::Dispatches, body, |id| {
             queue.enable_profiling();
             let flight = |signal| Flight {
                 generation: thread.generation(),
@@ -91,7 +91,7 @@ impl Hsa {
             };
             let (source, destination) = (agent(source), agent(destination));
             let mut announced = None;
-            thread.submit::<_, 8>(
+            thread.submit::<_, { MemoryCopy::WORDS }>(
                 Lost::Copies,
                 |work| MemoryCopy {
                     work,

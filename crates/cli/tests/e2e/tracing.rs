@@ -404,6 +404,40 @@ fn a_kernel_that_never_ends_is_reported_as_unfinished() {
 }
 
 #[test]
+fn the_calls_that_a_hung_program_is_in_are_reported_as_unfinished() {
+    for mode in modes() {
+        let mut job = Job::start(mode, &["--sys-trace"]);
+        job.run("spin");
+        let pid = job.program.pid;
+        let proc =
+            |file| std::fs::read_to_string(format!("/proc/{pid}/task/{pid}/{file}")).unwrap();
+        let ticks = || {
+            proc("stat")
+                .split(' ')
+                .skip(13)
+                .take(2)
+                .map(|ticks| ticks.parse::<u64>().unwrap())
+                .sum::<u64>()
+        };
+        let before = ticks();
+        job.program.child.send_line("launch 0");
+        // The runtime either spins or sleeps in the driver.
+        job::until("the program waits for the GPU", || {
+            ticks() > before + 10 || proc("syscall").starts_with(&format!("{} ", libc::SYS_futex))
+        });
+        job::signal(pid, Signal::SIGKILL);
+        let (_, trace) = job.ended();
+        let unfinished: Vec<_> = trace
+            .calls
+            .iter()
+            .filter(|call| call.unfinished && call.tid == pid && call.ancestor == 0)
+            .collect();
+        assert_eq!(unfinished, trace.calls_of("hipStreamSynchronize"));
+        assert_eq!(unfinished.len(), 1);
+    }
+}
+
+#[test]
 fn a_raw_hsa_producer_may_move_the_write_index_in_any_way() {
     let program = Toolchain::get().hsa_program(program_source("raw_queue.c"), &[]);
     for mode in modes() {

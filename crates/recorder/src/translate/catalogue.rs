@@ -9,7 +9,7 @@ use wavetap_wire::message::{self, Body, Message, Work};
 use wavetap_wire::{Corrupt, Sources};
 
 use crate::options::domain_of;
-use crate::output::{Output, Sink};
+use crate::output::{Description, Output, Sink};
 
 /// The memory that one process's kernels may take here. Those defined beyond it have no name.
 const KERNEL_BYTES_LIMIT: usize = 512 << 20;
@@ -17,13 +17,14 @@ const KERNEL_BYTES_LIMIT: usize = 512 << 20;
 const HANDLES_LIMIT: usize = 1 << 20;
 const AGENTS_LIMIT: usize = 1024;
 const NAME_LIMIT: usize = 256;
+const SIGNATURE_LIMIT: usize = 2048;
 const PROPERTIES_LIMIT: usize = 256;
 
 #[derive(Clone, Default)]
 enum Function {
     #[default]
     Undefined,
-    Unused(Box<(&'static str, String)>),
+    Unused(Box<Description>),
     Used(FunctionId),
 }
 
@@ -44,11 +45,12 @@ pub struct Catalogue {
     kernels: HashMap<u64, Vec<Kernel>>,
     kernel_bytes: usize,
     kernels_used: u32,
-    /// By handle: the stamps at which a stream with that handle was destroyed.
+    /// By handle: the stamps at which a stream or graph with that handle was destroyed.
     stream_ends: HashMap<u64, Vec<u64>>,
     streams_ended: usize,
     /// By handle, and which use of the handle (or for a per-thread stream, which thread).
     streams: Numbering<(u64, usize)>,
+    graphs: Numbering<(u64, usize)>,
     queues: Numbering<u64>,
 }
 
@@ -65,6 +67,7 @@ impl Catalogue {
             stream_ends: HashMap::new(),
             streams_ended: 0,
             streams: Numbering(HashMap::new()),
+            graphs: Numbering(HashMap::new()),
             queues: Numbering(HashMap::new()),
         }
     }
@@ -76,7 +79,7 @@ impl Catalogue {
     ) -> Result<(), Corrupt> {
         match message.header.kind() {
             message::Function::KIND => {
-                let (function, name) = message.body_and_text::<message::Function>()?;
+                let (function, text) = message.body_and_text::<message::Function>()?;
                 let index = usize::from(u16::try_from(function.id).map_err(|_| Corrupt)?);
                 self.functions
                     .resize(self.functions.len().max(index + 1), Function::Undefined);
@@ -85,7 +88,14 @@ impl Catalogue {
                 else {
                     return Err(Corrupt);
                 };
-                self.functions[index] = Function::Unused(Box::new((domain, short_text(name))));
+                let text = String::from_utf8_lossy(&text[..text.len().min(SIGNATURE_LIMIT)]);
+                let (name, signature) = text.split_once('\n').unwrap_or((&text, ""));
+                let (name, signature) = (short_text(name.as_bytes()), signature.to_owned());
+                self.functions[index] = Function::Unused(Box::new(Description {
+                    domain,
+                    name,
+                    signature,
+                }));
             }
             message::Agent::KIND => {
                 let (agent, text) = message.body_and_text()?;
@@ -199,7 +209,7 @@ impl Catalogue {
         match function {
             Function::Used(id) => Some(*id),
             Function::Unused(unused) => {
-                let id = out.function(unused.0, &unused.1);
+                let id = out.function(unused);
                 *function = Function::Used(id);
                 Some(id)
             }
@@ -249,15 +259,28 @@ impl Catalogue {
     }
 
     pub fn stream(&mut self, work: Work, tid: u32) -> u32 {
-        let ended_before = |ends: &Vec<u64>| ends.partition_point(|&end| end < work.stamp);
         match work.stream {
             0 => 0,
             Work::THREAD_STREAM => self.streams.number((work.stream, tid as usize)),
-            handle => self.streams.number((
-                handle,
-                self.stream_ends.get(&handle).map_or(0, ended_before),
-            )),
+            handle => self.streams.number(self.use_of(handle, work.stamp)),
         }
+    }
+
+    pub fn graph(&mut self, work: Work) -> u32 {
+        match work.graph {
+            0 => 0,
+            handle => self.graphs.number(self.use_of(handle, work.stamp)),
+        }
+    }
+
+    /// The handle, and how many objects had had it before `stamp`.
+    fn use_of(&self, handle: u64, stamp: u64) -> (u64, usize) {
+        (
+            handle,
+            self.stream_ends
+                .get(&handle)
+                .map_or(0, |ends| ends.partition_point(|&end| end < stamp)),
+        )
     }
 
     pub fn queue(&mut self, handle: u64) -> u32 {

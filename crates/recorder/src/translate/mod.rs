@@ -1,16 +1,22 @@
 //! Turns one process's messages into a trace's records. It does no I/O, and trusts no message.
 
 mod catalogue;
+mod signature;
+mod spans;
 #[cfg(test)]
 mod tests;
 
 use std::collections::HashMap;
 
-use wavetap_trace::{self as trace, AgentKind, Direction, Origin, ProcessKey, Record, Timing};
+use wavetap_trace::{
+    self as trace, AgentKind, Direction, Origin, ProcessKey, Record, Shape, Timing,
+};
 use wavetap_wire::Corrupt;
-use wavetap_wire::message::{self, Body, Completion, Header, Message, Work};
+use wavetap_wire::message::{self, Body, Completion, Header, InnerCall, Message, Work};
 
 use self::catalogue::Catalogue;
+pub use self::signature::parameters;
+use self::spans::Spans;
 use crate::output::{Output, Sink};
 use crate::timeline::Timeline;
 
@@ -19,6 +25,8 @@ const IN_FLIGHT_LIMIT: usize = 1 << 20;
 /// A GPU time this long before its submission is left over from an earlier use of the signal.
 const CLOCK_ERROR: u64 = 1_000_000;
 const NOTES_LIMIT: usize = 100;
+/// No function has more values than this.
+const VALUES_LIMIT: usize = 256;
 
 /// How to bring a process's times onto the trace's clock.
 #[derive(Clone, Copy)]
@@ -59,6 +67,7 @@ pub struct Translator {
     /// A submission and its outcome come through different rings, so either can be seen first.
     submitted: HashMap<u64, (Header, Submission)>,
     ended: HashMap<u64, Outcome>,
+    spans: Spans,
     notes: usize,
 }
 
@@ -69,6 +78,7 @@ impl Translator {
             catalogue: Catalogue::new(key),
             submitted: HashMap::new(),
             ended: HashMap::new(),
+            spans: Spans::default(),
             notes: 0,
         }
     }
@@ -78,62 +88,134 @@ impl Translator {
         self.catalogue.has_agents()
     }
 
+    /// Gives the id of the last call among the messages.
     pub fn translate<S: Sink>(
         &mut self,
         mut words: &[u64],
         clocks: Clocks<'_>,
         out: &mut Output<S>,
-    ) -> Result<(), Corrupt> {
+    ) -> Result<Option<u64>, Corrupt> {
+        let mut last_call = None;
         while let Some(message) = Message::next(&mut words)? {
-            match message.header.kind() {
-                message::Call::KIND => {
-                    self.call(message.header, message.body()?, 0, clocks, out)?
+            let (inner, values) = match message.header.kind() {
+                message::Call::KIND => (
+                    InnerCall {
+                        call: message.body()?,
+                        ancestor: 0,
+                    },
+                    None,
+                ),
+                InnerCall::KIND => (message.body()?, None),
+                message::CallWithValues::KIND => {
+                    let (message::CallWithValues { inner }, values) = message.body_and_values()?;
+                    (inner, Some(checked(values)?))
                 }
-                message::InnerCall::KIND => {
-                    let message::InnerCall { call, ancestor } = message.body()?;
-                    self.call(message.header, call, ancestor, clocks, out)?;
+                _ => {
+                    self.rarer(message, clocks, out)?;
+                    continue;
                 }
-                _ => self.rarer(message, clocks, out)?,
+            };
+            let call = self
+                .call(message.header, inner, clocks, out)
+                .ok_or(Corrupt)?;
+            last_call = Some(call.correlation);
+            match values {
+                None => out.write(&Record::Call(call)),
+                Some(values) => out.write(&Record::CallWithValues(call, values)),
             }
         }
-        Ok(())
+        Ok(last_call)
     }
 
-    /// Reports the work whose end never came.
-    pub fn finish<S: Sink>(&mut self, clocks: Clocks<'_>, out: &mut Output<S>) {
+    /// Reports a call that had not returned at `end`.
+    pub fn unfinished_call<S: Sink>(
+        &mut self,
+        header: Header,
+        inner: InnerCall,
+        end: u64,
+        clocks: Clocks<'_>,
+        out: &mut Output<S>,
+    ) {
+        if let Some(call) = self.call(header, inner, clocks, out) {
+            out.write(&Record::Call(trace::Call {
+                end: end.max(call.start),
+                unfinished: true,
+                ..call
+            }));
+        }
+    }
+
+    /// Reports the work and the spans that had not ended at `end`.
+    pub fn finish<S: Sink>(&mut self, end: u64, clocks: Clocks<'_>, out: &mut Output<S>) {
         let mut left: Vec<_> = self.submitted.drain().collect();
         left.sort_unstable_by_key(|&(id, _)| id);
         for (_, (header, submission)) in left {
             self.report(header, submission, Outcome::Unfinished, clocks, out);
         }
+        self.spans.finish(end, out);
     }
 
+    /// `None` if the function is not defined.
     #[inline(always)]
     fn call<S: Sink>(
         &mut self,
         header: Header,
-        call: message::Call,
-        ancestor: u64,
+        InnerCall { call, ancestor }: InnerCall,
+        clocks: Clocks<'_>,
+        out: &mut Output<S>,
+    ) -> Option<trace::Call> {
+        let start = clocks.time(call.start);
+        Some(trace::Call {
+            process: self.key,
+            tid: header.tid(),
+            function: self.catalogue.function(header.function(), out)?,
+            correlation: call.correlation,
+            ancestor,
+            start,
+            end: clocks.time(call.end).max(start),
+            unfinished: false,
+        })
+    }
+
+    fn start_span<S: Sink>(
+        &mut self,
+        message: Message<'_>,
         clocks: Clocks<'_>,
         out: &mut Output<S>,
     ) -> Result<(), Corrupt> {
-        let function = self
-            .catalogue
-            .function(header.function(), out)
+        let (start, rest) = message.body_and_values::<message::SpanStart>()?;
+        let (values, name) = rest
+            .split_at_checked(start.values as usize)
             .ok_or(Corrupt)?;
-        let start = clocks.time(call.start);
-        let end = clocks.time(call.end).max(start);
-        let (process, tid, correlation) = (self.key, header.tid(), call.correlation);
-        out.write(&Record::Call(trace::Call {
-            process,
-            tid,
-            function,
-            correlation,
-            ancestor,
-            start,
-            end,
-            unfinished: false,
-        }));
+        let call = message::Call {
+            correlation: start.correlation,
+            start: start.stamp,
+            end: start.stamp,
+        };
+        let span = trace::Span {
+            call: self
+                .call(
+                    message.header,
+                    InnerCall {
+                        call,
+                        ancestor: start.ancestor,
+                    },
+                    clocks,
+                    out,
+                )
+                .ok_or(Corrupt)?,
+            name: String::from_utf8_lossy(message::text(name)).into_owned(),
+            shape: match start.shape {
+                shape if shape == message::Shape::Nested as u32 => Shape::Nested,
+                shape if shape == message::Shape::Instant as u32 => Shape::Instant,
+                _ => Shape::Free,
+            },
+            values: checked(values)?,
+        };
+        match span.shape {
+            Shape::Instant => out.write(&Record::Span(span)),
+            Shape::Nested | Shape::Free => self.spans.start(span, out),
+        }
         Ok(())
     }
 
@@ -167,6 +249,11 @@ impl Translator {
                 clocks,
                 out,
             ),
+            message::SpanStart::KIND => self.start_span(message, clocks, out)?,
+            message::SpanEnd::KIND => {
+                let end: message::SpanEnd = message.body()?;
+                self.spans.end(end.correlation, clocks.time(end.stamp), out);
+            }
             message::Thread::KIND => {
                 let (thread, name) = message.body_and_text::<message::Thread>()?;
                 let name = lossy(&name[..name.len().min(16)]);
@@ -213,6 +300,27 @@ impl Translator {
         }
     }
 
+    fn origin<S: Sink>(
+        &mut self,
+        header: Header,
+        work: Work,
+        clocks: Clocks<'_>,
+        out: &mut Output<S>,
+    ) -> Origin {
+        let graph = self.catalogue.graph(work);
+        Origin {
+            process: self.key,
+            tid: header.tid(),
+            correlation: work.correlation,
+            function: self.catalogue.function(header.function(), out),
+            stream: self.catalogue.stream(work, header.tid()),
+            submitted: clocks.time(work.stamp),
+            span: work.span,
+            graph,
+            node: if graph == 0 { 0 } else { work.ordinal as u32 },
+        }
+    }
+
     fn report<S: Sink>(
         &mut self,
         header: Header,
@@ -242,17 +350,7 @@ impl Translator {
                 )
             }
         };
-        let origin = Origin {
-            process: self.key,
-            tid: header.tid(),
-            correlation: work.correlation,
-            function: self.catalogue.function(header.function(), out),
-            stream: self.catalogue.stream(work, header.tid()),
-            submitted,
-            span: 0,
-            graph: 0,
-            node: 0,
-        };
+        let origin = self.origin(header, work, clocks, out);
         let record = match submission {
             Submission::Dispatch(dispatch) => {
                 let (kernel, owner) =
@@ -297,6 +395,12 @@ impl Translator {
         };
         out.write(&record);
     }
+}
+
+fn checked(values: &[u64]) -> Result<Vec<u64>, Corrupt> {
+    (values.len() <= VALUES_LIMIT)
+        .then(|| values.to_vec())
+        .ok_or(Corrupt)
 }
 
 impl Submission {

@@ -16,7 +16,7 @@ fn translate(messages: &[Vec<u64>]) -> Vec<Record> {
     translator
         .translate(&messages.concat(), CLOCKS, &mut out)
         .unwrap();
-    translator.finish(CLOCKS, &mut out);
+    translator.finish(0, CLOCKS, &mut out);
     out.sink
 }
 
@@ -36,7 +36,7 @@ fn submit(id: u64, stamp: u64, stream: u64) -> Vec<u64> {
         id,
         stamp,
         stream,
-        correlation: 0,
+        ..Work::default()
     };
     message::Dispatch {
         work,
@@ -141,7 +141,7 @@ proptest! {
     #[test]
     fn wild_messages_give_an_error_or_sound_records(
         messages in prop::collection::vec(
-            (0..14_u8, 0..3_u16, prop::collection::vec(prop_oneof![0..4_u64, any::<u64>(), Just(u64::MAX)], 0..14)),
+            (0..20_u8, 0..3_u16, prop::collection::vec(prop_oneof![0..4_u64, any::<u64>(), Just(u64::MAX)], 0..18)),
             0..40,
         ),
     ) {
@@ -152,7 +152,7 @@ proptest! {
             let words = [&[Header::new(kind, body.len() + 1, function, 1).0][..], &body].concat();
             let _ = translator.translate(&words, CLOCKS, &mut out);
         }
-        translator.finish(CLOCKS, &mut out);
+        translator.finish(0, CLOCKS, &mut out);
 
         let mut definitions = trace::Definitions::default();
         for record in &out.sink {

@@ -1,9 +1,12 @@
-//! The hot path: each thread's ring, and the record of a call.
+//! The hot path: each thread's ring, and what the thread is in the middle of.
 //!
 //! A thread caches what it needs of the recording in thread-local storage, with no reference
 //! count. It marks its [`Slot`] busy and checks the generation before each use of the channel; a
 //! detach changes the generation, then waits for every slot to be idle before it unmaps.
 #![allow(unsafe_code)]
+
+mod call;
+mod span;
 
 use std::cell::Cell;
 use std::ffi::c_void;
@@ -13,8 +16,10 @@ use std::sync::atomic::{AtomicBool, AtomicU32, compiler_fence};
 use std::time::{Duration, Instant};
 
 use wavetap_wire::message::{self, Body, Header, Work};
-use wavetap_wire::{Clock, Lost, Producer, Push, RINGS, Ring, Sources};
+use wavetap_wire::{Clock, Lost, Producer, Push, RINGS, Ring, Running, Sources, Words};
 
+pub use self::call::{Scope, traced};
+pub use self::span::{OpenSpan, Span};
 use crate::api::Function;
 use crate::process::{self, Generation, OFF};
 use crate::session::{FULL_RING_PAUSE, Session};
@@ -22,13 +27,6 @@ use crate::{service, sys};
 
 /// Correlation ids are taken in blocks, so that threads do not contend for the counter.
 const IDS_AT_A_TIME: u64 = 1024;
-
-/// Runs `call`, which is the runtime's own `function`, and records it if that was asked for.
-#[inline(always)]
-pub fn traced<R>(function: &'static Function, stream: u64, call: impl FnOnce() -> R) -> R {
-    let _scope = Scope::enter(function, stream);
-    call()
-}
 
 /// This thread, if a recording is on.
 #[inline(always)]
@@ -76,6 +74,10 @@ pub struct Thread {
     next_id: Cell<u64>,
     end_of_ids: Cell<u64>,
     outer: Cell<Option<Outer>>,
+    /// How many recorded calls it is in.
+    depth: Cell<u8>,
+    /// The innermost open span, or 0.
+    span: Cell<u64>,
     /// `None` if every ring is taken.
     link: Cell<Option<Link>>,
     producer: Cell<Option<Producer>>,
@@ -87,14 +89,31 @@ struct Outer {
     function: &'static Function,
     correlation: u64,
     stream: u64,
+    graph: u64,
+    /// How many dispatches and copies it has made.
+    submitted: u64,
 }
 
-/// `session` and `ring` may be used only inside [`Thread::with_session`].
+impl Outer {
+    #[inline(always)]
+    fn new(function: &'static Function, correlation: u64, stream: u64) -> Self {
+        Self {
+            function,
+            correlation,
+            stream,
+            graph: 0,
+            submitted: 0,
+        }
+    }
+}
+
+/// All but `slot` may be used only inside [`Thread::with_link`].
 #[derive(Clone, Copy)]
 struct Link {
     slot: &'static Slot,
     session: *const Session,
     ring: Ring<'static>,
+    running: &'static Running,
 }
 
 #[inline(always)]
@@ -108,7 +127,7 @@ fn this_thread() -> &'static Thread {
                 tid: Cell::new(0),
                 next_id: Cell::new(0),
                 end_of_ids: Cell::new(0),
-                outer: Cell::new(None),
+                outer: Cell::new(None), depth: Cell::new(0), span: Cell::new(0),
                 link: Cell::new(None),
                 producer: Cell::new(None),
             }
@@ -121,11 +140,62 @@ fn this_thread() -> &'static Thread {
 impl Thread {
     #[inline]
     pub fn records(&self, sources: Sources) -> bool {
-        self.sources.get().has_any(sources)
+        self.sources
+            .get()
+            .without(process::paused())
+            .has_any(sources)
     }
 
     pub fn generation(&self) -> Generation {
         self.generation.get()
+    }
+
+    #[inline(always)]
+    pub fn stamp(&self) -> u64 {
+        sys::stamp(self.clock.get())
+    }
+
+    /// Notes that the outermost call replays this graph.
+    pub fn set_graph(&self, graph: u64) {
+        self.outer
+            .set(self.outer.get().map(|outer| Outer { graph, ..outer }));
+    }
+
+    /// Where something that the thread does now comes from. Its `id` is 0.
+    #[inline]
+    pub fn work(&self) -> Work {
+        let work = Work {
+            stamp: self.stamp(),
+            span: self.span.get(),
+            ..Work::default()
+        };
+        self.outer.get().map_or(
+            work,
+            |Outer {
+                 correlation,
+                 stream,
+                 graph,
+                 submitted,
+                 ..
+             }| Work {
+                correlation,
+                stream,
+                graph,
+                ordinal: submitted + 1,
+                ..work
+            },
+        )
+    }
+
+    /// A message whose header names this thread and its outermost call.
+    #[inline]
+    pub fn encode<T: Body, const N: usize>(&self, body: &T) -> [u64; N] {
+        body.encode(
+            self.outer
+                .get()
+                .map_or(Header::NO_FUNCTION, |outer| outer.function.id),
+            self.tid.get(),
+        )
     }
 
     /// Announces GPU work and passes its id to `track`, unless the message is lost or the recording
@@ -137,39 +207,45 @@ impl Thread {
         body: impl FnOnce(Work) -> T,
         track: impl FnOnce(u64),
     ) {
-        let outer = self.outer.get();
-        self.with_session(kind, |session, ring| {
+        let work = self.work();
+        self.outer.set(self.outer.get().map(|outer| Outer {
+            submitted: work.ordinal,
+            ..outer
+        }));
+        self.with_link(Some(kind), |session, link| {
             let counter = if kind == Lost::Copies {
                 &session.next_copy
             } else {
                 &session.next_dispatch
             };
-            let work = Work {
-                id: counter.fetch_add(1, Relaxed),
-                correlation: outer.map_or(0, |outer| outer.correlation),
-                stream: outer.map_or(0, |outer| outer.stream),
-                stamp: sys::stamp(self.clock.get()),
-            };
-            let function = outer.map_or(Header::NO_FUNCTION, |outer| outer.function.id);
-            let message = body(work).encode::<N>(function, self.tid.get());
-            if self.push(session, ring, &message, kind) {
-                track(work.id);
+            let id = counter.fetch_add(1, Relaxed);
+            if self.push(
+                session,
+                link,
+                &self.encode::<T, N>(&body(Work { id, ..work })),
+                Some(kind),
+            ) {
+                track(id);
             }
         });
     }
 
-    #[inline(always)]
-    fn write(&self, message: &[u64]) {
-        self.with_session(Lost::Calls, |session, ring| {
-            self.push(session, ring, message, Lost::Calls)
-        });
+    /// Says whether the message is in the ring. If it found no room, one `loss` is counted.
+    pub fn write(&self, message: &impl Words, loss: Option<Lost>) -> bool {
+        self.with_link(loss, |session, link| {
+            self.push(session, link, message, loss)
+        }) == Some(true)
     }
 
     /// Runs `work` if the recording is still on. A thread that cannot write counts one `loss`.
     #[inline(always)]
-    fn with_session<T>(&self, loss: Lost, work: impl FnOnce(&Session, Ring<'_>) -> T) -> Option<T> {
+    fn with_link<T>(
+        &self,
+        loss: Option<Lost>,
+        work: impl FnOnce(&Session, &Link) -> T,
+    ) -> Option<T> {
         let Some(link) = self.link.get() else {
-            lose(loss, 1);
+            loss.inspect(|&loss| lose(loss, 1));
             return None;
         };
         let interrupted = link.slot.busy.load(Relaxed);
@@ -181,9 +257,9 @@ impl Thread {
             let session = unsafe { &*link.session };
             if interrupted {
                 // This is a signal handler, and the code beneath it is halfway through a message.
-                session.lose(loss, 1);
+                loss.inspect(|&loss| session.lose(loss, 1));
             } else {
-                result = Some(work(session, link.ring));
+                result = Some(work(session, &link));
             }
         }
         link.slot.busy.store(interrupted, Release);
@@ -191,15 +267,21 @@ impl Thread {
     }
 
     #[inline(always)]
-    fn push(&self, session: &Session, ring: Ring<'_>, message: &[u64], loss: Lost) -> bool {
-        match self.try_push(ring, message) {
+    fn push(
+        &self,
+        session: &Session,
+        link: &Link,
+        message: &impl Words,
+        loss: Option<Lost>,
+    ) -> bool {
+        match self.try_push(link.ring, message) {
             Push::Done => true,
-            outcome => self.push_slowly(session, ring, message, loss, outcome),
+            outcome => self.push_slowly(session, link.ring, message, loss, outcome),
         }
     }
 
     #[inline(always)]
-    fn try_push(&self, ring: Ring<'_>, message: &[u64]) -> Push {
+    fn try_push(&self, ring: Ring<'_>, message: &impl Words) -> Push {
         let Some(mut producer) = self.producer.get() else {
             return Push::Full;
         };
@@ -213,8 +295,8 @@ impl Thread {
         &self,
         session: &Session,
         ring: Ring<'_>,
-        message: &[u64],
-        loss: Lost,
+        message: &impl Words,
+        loss: Option<Lost>,
         mut outcome: Push,
     ) -> bool {
         let control = session.channel.control();
@@ -232,7 +314,7 @@ impl Thread {
             }
         });
         if outcome == Push::Full {
-            session.lose(loss, 1);
+            loss.inspect(|&loss| session.lose(loss, 1));
             if control.recorder.is_broken() {
                 // A process that has not started the GPU has no agent thread to notice.
                 process::set_generation(OFF);
@@ -251,13 +333,11 @@ impl Thread {
 
     #[cold]
     fn take_ids(&self) {
-        // A thread with no ring writes no id, so any will do.
-        let first = self.link.get().and_then(|_| {
-            self.with_session(Lost::Calls, |session, _| {
-                session.next_correlation.fetch_add(IDS_AT_A_TIME, Relaxed)
-            })
+        // A thread with no ring writes no id, so any will do that is not 0.
+        let first = self.with_link(None, |session, _| {
+            session.next_correlation.fetch_add(IDS_AT_A_TIME, Relaxed)
         });
-        let (first, count) = first.map_or((0, 1), |first| (first, IDS_AT_A_TIME));
+        let (first, count) = first.map_or((1 << 63, 1), |first| (first, IDS_AT_A_TIME));
         self.next_id.set(first);
         self.end_of_ids.set(first + count);
     }
@@ -277,16 +357,17 @@ impl Thread {
             self.tid.set(sys::thread_id());
             self.end_of_ids.set(self.next_id.get());
             self.outer.set(None);
+            self.depth.set(0);
+            self.span.set(0);
 
             let slot = process
                 .threads
                 .keep_or_take(self.link.get().map(|link| link.slot));
             self.link.set(slot.map(|(index, slot)| {
                 session.channel.control().use_ring(index);
-                // SAFETY: the ring is used only while the session is known to be alive. See `Link`.
-                let ring = unsafe {
-                    std::mem::transmute::<Ring<'_>, Ring<'static>>(session.channel.ring(index))
-                };
+                // SAFETY: what comes of it is used only while the session is known to be alive. See `Link`.
+                let channel = unsafe { &*ptr::from_ref(&session.channel) };
+                let ring = channel.ring(index);
                 self.producer.set(Some(Producer::resume(ring)));
                 let name = message::Thread {
                     tid: self.tid.get().into(),
@@ -298,6 +379,7 @@ impl Thread {
                     slot,
                     session: &*session,
                     ring,
+                    running: channel.running(index),
                 }
             }));
             self.generation.set(session.generation);
@@ -305,89 +387,6 @@ impl Thread {
         })
         .flatten()
         .is_some()
-    }
-}
-
-/// A call in progress. Dropping it records the call, also when an exception passes through.
-struct Scope {
-    /// `None` if there is nothing to do at the end.
-    thread: Option<&'static Thread>,
-    function: &'static Function,
-    generation: Generation,
-    correlation: u64,
-    ancestor: u64,
-    start: u64,
-}
-
-impl Scope {
-    #[inline(never)]
-    fn enter(function: &'static Function, stream: u64) -> Self {
-        let idle = Self {
-            thread: None,
-            function,
-            generation: OFF,
-            correlation: 0,
-            ancestor: 0,
-            start: 0,
-        };
-        let Some(thread) = recording() else {
-            return idle;
-        };
-        let (recorded, outer) = (thread.records(function.source), thread.outer.get());
-        if !recorded && outer.is_some() {
-            return idle;
-        }
-        let correlation = thread.new_correlation();
-        if outer.is_none() {
-            thread.outer.set(Some(Outer {
-                function,
-                correlation,
-                stream,
-            }));
-        }
-        Self {
-            thread: Some(thread),
-            function,
-            generation: thread.generation.get(),
-            correlation,
-            ancestor: outer.map_or(0, |outer| outer.correlation),
-            start: if recorded {
-                sys::stamp(thread.clock.get())
-            } else {
-                0
-            },
-        }
-    }
-}
-
-impl Drop for Scope {
-    #[inline(never)]
-    fn drop(&mut self) {
-        let Some(thread) = self.thread else { return };
-        if thread.generation.get() != self.generation {
-            return;
-        }
-        if thread.records(self.function.source) {
-            let call = message::Call {
-                correlation: self.correlation,
-                start: self.start,
-                end: sys::stamp(thread.clock.get()),
-            };
-            let (function, tid) = (self.function.id, thread.tid.get());
-            match self.ancestor {
-                0 => thread.write(&call.encode::<4>(function, tid)),
-                ancestor => {
-                    thread.write(&message::InnerCall { call, ancestor }.encode::<5>(function, tid))
-                }
-            }
-        }
-        if self.ancestor == 0 {
-            thread.outer.set(None);
-            if self.function.waits {
-                // What the program has waited for must be in the trace even if it is killed next.
-                process::guarded(|| process::existing().map(|process| process.hsa.collect()));
-            }
-        }
     }
 }
 

@@ -1,0 +1,149 @@
+//! The record of one call.
+
+use wavetap_wire::message::{self, Body, Header};
+use wavetap_wire::{Lost, Sources};
+
+use super::{Outer, Thread, recording};
+use crate::api::Function;
+use crate::process::{self, Generation, OFF};
+
+/// Runs `call`, which is the runtime's own `function`, and records it if that was asked for.
+#[inline(always)]
+pub fn traced<R>(function: &'static Function, stream: u64, call: impl FnOnce() -> R) -> R {
+    let _scope = Scope::enter(function, stream);
+    call()
+}
+
+/// A call in progress. Dropping it records the call, also when an exception passes through.
+pub struct Scope {
+    /// `None` if there is nothing to do at the end.
+    thread: Option<&'static Thread>,
+    function: &'static Function,
+    generation: Generation,
+    recorded: bool,
+    depth: u8,
+    correlation: u64,
+    ancestor: u64,
+    start: u64,
+}
+
+impl Scope {
+    #[inline(never)]
+    pub fn enter(function: &'static Function, stream: u64) -> Self {
+        let mut scope = Self {
+            thread: None,
+            function,
+            generation: OFF,
+            recorded: false,
+            depth: 0,
+            correlation: 0,
+            ancestor: 0,
+            start: 0,
+        };
+        let Some(thread) = recording() else {
+            return scope;
+        };
+        let outer = thread.outer.get();
+        scope.recorded = thread.records(function.source);
+        if !scope.recorded && outer.is_some() && !function.waits {
+            return scope;
+        }
+        (scope.thread, scope.generation) = (Some(thread), thread.generation.get());
+        if scope.recorded || outer.is_none() {
+            scope.correlation = thread.new_correlation();
+        }
+        match outer {
+            Some(outer) => scope.ancestor = outer.correlation,
+            None => thread
+                .outer
+                .set(Some(Outer::new(function, scope.correlation, stream))),
+        }
+        if scope.recorded {
+            scope.depth = thread.depth.replace(thread.depth.get().saturating_add(1));
+            scope.start = thread.stamp();
+            thread.with_link(None, |_, link| {
+                let header = Header::new(0, 0, function.id, thread.tid.get());
+                link.running.enter(
+                    scope.depth,
+                    header,
+                    scope.correlation,
+                    scope.ancestor,
+                    scope.start,
+                );
+            });
+        }
+        scope
+    }
+
+    /// Whether to end the call with [`Scope::finish_with`].
+    #[inline(always)]
+    pub fn wants_values(&self) -> bool {
+        self.recorded
+            && self
+                .thread
+                .is_some_and(|thread| thread.records(Sources::ARGUMENTS))
+    }
+
+    /// Ends the call, with the values that its function's signature describes.
+    #[inline(never)]
+    pub fn finish_with(mut self, values: &[u64]) {
+        self.leave(Some(values));
+    }
+
+    #[inline(always)]
+    fn leave(&mut self, values: Option<&[u64]>) {
+        let Some(thread) = self
+            .thread
+            .take()
+            .filter(|thread| thread.generation.get() == self.generation)
+        else {
+            return;
+        };
+        if self.recorded {
+            let call = message::Call {
+                correlation: self.correlation,
+                start: self.start,
+                end: thread.stamp(),
+            };
+            let inner = message::InnerCall {
+                call,
+                ancestor: self.ancestor,
+            };
+            let (function, tid) = (self.function.id, thread.tid.get());
+            thread.depth.set(self.depth);
+            thread.with_link(Some(Lost::Calls), |session, link| {
+                let loss = Some(Lost::Calls);
+                match values {
+                    None if self.ancestor == 0 => {
+                        thread.push(session, link, &call.encode::<4>(function, tid), loss)
+                    }
+                    None => thread.push(session, link, &inner.encode::<5>(function, tid), loss),
+                    Some(values) => {
+                        let message = message::Long::new(
+                            message::CallWithValues { inner }.encode::<5>(function, tid),
+                            values,
+                            &[],
+                        );
+                        thread.push(session, link, &message, loss)
+                    }
+                };
+                link.running.leave(self.depth);
+            });
+        }
+        if self.ancestor == 0 {
+            thread.outer.set(None);
+        }
+        // What the program has waited for must be in the trace even if it is killed next. Inside a
+        // call that waits, that is left to the outer one.
+        if self.function.waits && thread.outer.get().is_none_or(|outer| !outer.function.waits) {
+            process::guarded(|| process::existing().map(|process| process.hsa.collect()));
+        }
+    }
+}
+
+impl Drop for Scope {
+    #[inline(never)]
+    fn drop(&mut self) {
+        self.leave(None);
+    }
+}
