@@ -1,14 +1,18 @@
-//! What the commands and the tool APIs share: which switch records what, and where the files go.
+//! What the commands and the tool APIs share: which switch records what, where the files go,
+//! and a recording that runs in the background.
 //!
 //! It prints nothing and handles no signal, since it also runs inside other people's tools.
 
+mod background;
 mod destination;
 mod format;
+pub mod live;
 pub mod switches;
 
 use std::io;
 use std::path::PathBuf;
 
+pub use background::Background;
 pub use destination::{Existing, Place, TraceFile, default_prefix, program_of};
 pub use format::Format;
 
@@ -25,4 +29,18 @@ pub enum Error {
     CutShort { path: PathBuf, error: io::Error },
     #[error(transparent)]
     Export(#[from] wavetap_formats::ExportError),
+}
+
+/// Spells out as escapes whatever could move the cursor, restyle the terminal or reorder the line.
+pub fn printable(text: &str) -> String {
+    let mut safe = String::new();
+    for character in text.chars() {
+        let bidirectional = matches!(character, '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+        if character.is_control() || bidirectional {
+            safe.extend(character.escape_default());
+        } else {
+            safe.push(character);
+        }
+    }
+    safe
 }

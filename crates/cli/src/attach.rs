@@ -1,21 +1,15 @@
 //! `wavetap attach`: traces a running process until Enter, a signal or a duration.
 
 use std::collections::BTreeSet;
-use std::io::{self, IsTerminal};
-use std::os::fd::{AsFd, BorrowedFd};
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use clap::builder::BoolishValueParser;
-use nix::errno::Errno;
-use nix::sys::signal::Signal;
-use nix::sys::stat::{SFlag, fstat};
-use nix::unistd::{getpgrp, tcgetpgrp};
 use wavetap_embed::Library;
 use wavetap_recorder::{Recorder, Target, Wake, WhenFull};
 
+use crate::ending::{self, Input};
 use crate::say;
-use crate::signals::{self, Signals};
 use crate::summary::text::printable;
 use crate::tracing::{self, Existing, TraceFile};
 
@@ -61,10 +55,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         .prefix
         .clone()
         .unwrap_or_else(|| tracing::default_prefix(&wavetap_capture::program_of(pid), pid));
-    // Under `nohup` a hang-up is meant to be ignored. A shell also ignores SIGINT for its
-    // background jobs, but a script that sends one to us means it.
-    let hang_up = Some(Signal::SIGHUP).filter(|&signal| !signals::is_ignored(signal));
-    let signals = Signals::catch([Signal::SIGINT, Signal::SIGTERM].into_iter().chain(hang_up))?;
+    let signals = ending::signals()?;
     let file = TraceFile::claim(&args.tracing.folder, &prefix, Existing::Keep)?;
 
     let mut options = args.tracing.options(WhenFull::Drop);
@@ -83,9 +74,8 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let duration = args.attach_duration_msec.map(Duration::from_millis);
     let deadline = duration.and_then(|duration| Instant::now().checked_add(duration));
 
-    let stdin = io::stdin();
-    let input = Some(stdin.as_fd()).filter(|&input| duration.is_none() && can_bring_enter(input));
-    say(&match (duration, input) {
+    let input = Input::open().filter(|_| duration.is_none());
+    say(&match (duration, &input) {
         (Some(duration), _) => format!("Recording for {} msec...\n", duration.as_millis()),
         (None, Some(_)) => "Press Enter to detach...\n".into(),
         (None, None) => format!(
@@ -94,10 +84,13 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         ),
     });
 
-    let fds: Vec<_> = [signals.fd()].into_iter().chain(input).collect();
+    let fds: Vec<_> = [signals.fd()]
+        .into_iter()
+        .chain(input.as_ref().map(Input::fd))
+        .collect();
     let ending = loop {
         match recorder.wait(&fds, deadline)? {
-            Wake::Ready(1) if !has_line_or_end(fds[1]) => {}
+            Wake::Ready(1) if input.as_ref().and_then(Input::read).is_none() => {}
             Wake::News => tell_news(&mut recorder),
             Wake::Ready(_) | Wake::Deadline => break "Detaching...\n",
             Wake::Over => {
@@ -116,28 +109,5 @@ fn tell_news(recorder: &mut Recorder<TraceFile>) {
     for news in recorder.news() {
         let lines: Vec<_> = news.lines().map(printable).collect();
         say(&format!("wavetap: {}\n", lines.join("\n")));
-    }
-}
-
-/// False for `/dev/null`, whose end would detach us at once, and for a terminal while we are in
-/// the background, where a read would stop us.
-fn can_bring_enter(input: BorrowedFd<'_>) -> bool {
-    if input.is_terminal() {
-        return tcgetpgrp(input)
-            .ok()
-            .is_none_or(|foreground| foreground == getpgrp());
-    }
-    fstat(input).is_ok_and(|status| {
-        SFlag::from_bits_truncate(status.st_mode) & SFlag::S_IFMT != SFlag::S_IFCHR
-    })
-}
-
-/// Reads one byte, so that later lines are left for whoever reads next.
-fn has_line_or_end(input: BorrowedFd<'_>) -> bool {
-    let mut byte = [0];
-    match nix::unistd::read(input, &mut byte) {
-        Ok(1) => byte == *b"\n",
-        Err(Errno::EINTR | Errno::EAGAIN) => false,
-        _ => true,
     }
 }

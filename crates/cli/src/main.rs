@@ -1,9 +1,12 @@
 //! The `wavetap` command: arguments to options, and results to the terminal.
 
 mod attach;
+mod compat;
+mod ending;
 mod export;
 mod record;
 mod report;
+mod setup;
 mod signals;
 mod sim;
 mod summary;
@@ -16,7 +19,7 @@ use clap::{Parser, Subcommand};
 
 /// A GPU profiler that launches a program or attaches to a running one.
 #[derive(Parser)]
-#[command(name = "wavetap", version, arg_required_else_help = true)]
+#[command(name = "wavetap", version, arg_required_else_help = true, after_help = compat::list())]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -34,15 +37,21 @@ enum Command {
     Export(export::Args),
     /// Run a program on the virtual GPU, with no profiler
     Sim(sim::Args),
+    /// Write the C libraries and headers for tools, and links named as AMD's commands
+    Setup(setup::Args),
 }
 
 fn main() -> ExitCode {
+    if let Some(code) = compat::run_if_named(&Vec::from_iter(std::env::args_os())) {
+        return code;
+    }
     let outcome = match Cli::parse_from(tracing::join_boolean_values(std::env::args_os())).command {
         Command::Record(args) => record::run(args),
         Command::Attach(args) => attach::run(args),
         Command::Report(args) => report::run(args),
         Command::Export(args) => export::run(args),
         Command::Sim(args) => sim::run(args),
+        Command::Setup(args) => setup::run(args),
     };
     outcome.unwrap_or_else(|error| {
         complain(&error);

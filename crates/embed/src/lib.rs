@@ -2,17 +2,19 @@
 //!
 //! The build script compiles them. Loading them into a program is left to the caller.
 
-mod unpack;
-
 use std::path::PathBuf;
 
-pub use unpack::{Unfit, UnpackError};
+use wavetap_unpack::File;
+pub use wavetap_unpack::{Unfit, UnpackError};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Library {
     /// The hooks that run inside a traced program.
     Agent,
     VirtualGpu,
+    /// The C library for tools, which itself carries the agent and the tool host.
+    #[cfg(feature = "rocattach")]
+    RocAttach,
 }
 
 impl Library {
@@ -24,19 +26,19 @@ impl Library {
         self.file().bytes
     }
 
-    /// Returns the path of a copy that is fit for `LD_PRELOAD`, and that no other user can change.
-    ///
-    /// The first call writes it to the user's cache folder, or failing that to a runtime or
-    /// temporary one. The copy stays, since a program's descendants may load it much later.
+    /// See [`File::unpack`].
     pub fn unpack(self) -> Result<PathBuf, UnpackError> {
-        self.file().unpack_into_first_of(unpack::places())
+        self.file().unpack()
     }
 
-    fn file(self) -> &'static unpack::File {
+    pub fn file(self) -> &'static File {
         macro_rules! embedded {
-            ($name:literal) => {{
-                static FILE: unpack::File = unpack::File {
-                    name: concat!("libwavetap_", $name, ".so"),
+            ($name:literal) => {
+                embedded!($name, concat!("libwavetap_", $name, ".so"))
+            };
+            ($name:literal, $file_name:expr) => {{
+                static FILE: File = File {
+                    name: $file_name,
                     hash: include_str!(concat!(env!("OUT_DIR"), "/", $name, ".hash")),
                     bytes: include_bytes!(concat!(env!("OUT_DIR"), "/", $name, ".so")),
                 };
@@ -46,6 +48,8 @@ impl Library {
         match self {
             Self::Agent => embedded!("agent"),
             Self::VirtualGpu => embedded!("vgpu"),
+            #[cfg(feature = "rocattach")]
+            Self::RocAttach => embedded!("rocattach", "librocprofiler-sdk-rocattach.so.1"),
         }
     }
 }

@@ -21,5 +21,7 @@ mod translate;
 pub use error::Error;
 pub use options::{Options, Source, WhenFull};
 pub use output::Sink;
+pub use procfs::descendants_with_rocm;
 pub use recorder::{Recorder, Wake};
+pub use sys::{pidfd, spawn};
 pub use wavetap_inject::Target;

@@ -122,6 +122,23 @@ pub fn has_rocm(pid: u32) -> bool {
         .any(|name| maps.contains(name))
 }
 
+/// As they are now, breadth first, and without this process.
+pub fn descendants_with_rocm(pid: u32) -> Vec<u32> {
+    let (mut family, mut next) = (vec![pid], 0);
+    while let Some(&parent) = family.get(next) {
+        let new: Vec<_> = children(parent)
+            .filter(|child| *child != std::process::id() && !family.contains(child))
+            .collect();
+        family.extend(new);
+        next += 1;
+    }
+    family
+        .into_iter()
+        .skip(1)
+        .filter(|&pid| has_rocm(pid))
+        .collect()
+}
+
 pub fn is_descendant(pid: u32, ancestor: u32) -> bool {
     std::iter::successors(parent(pid), |&pid| parent(pid))
         .take(1024)

@@ -46,11 +46,7 @@ impl Channel {
     /// Sizes an empty memory file, seals it so that the other side cannot shrink it, and maps it.
     pub fn create(file: &File) -> io::Result<Self> {
         file.set_len(BYTES as u64)?;
-        let seals = libc::F_SEAL_SHRINK | libc::F_SEAL_GROW | libc::F_SEAL_SEAL;
-        // SAFETY: this command takes an integer and touches no memory.
-        if unsafe { libc::fcntl(file.as_raw_fd(), libc::F_ADD_SEALS, seals) } != 0 {
-            return Err(io::Error::last_os_error());
-        }
+        seal(file)?;
         Self::open(file)
     }
 
@@ -59,27 +55,7 @@ impl Channel {
         if file.metadata()?.len() != BYTES as u64 {
             return Err(io::Error::other("the shared memory has the wrong size"));
         }
-        let access = libc::PROT_READ | libc::PROT_WRITE;
-        // SAFETY: the kernel picks the address, so nothing is replaced.
-        let base = unsafe {
-            libc::mmap(
-                ptr::null_mut(),
-                BYTES,
-                access,
-                libc::MAP_SHARED,
-                file.as_raw_fd(),
-                0,
-            )
-        };
-        if base == libc::MAP_FAILED {
-            return Err(io::Error::last_os_error());
-        }
-        // A core dump would fill in the whole sparse file.
-        for advice in [libc::MADV_DONTFORK, libc::MADV_DONTDUMP] {
-            // SAFETY: the range is the mapping just made, and neither advice changes its contents.
-            unsafe { libc::madvise(base, BYTES, advice) };
-        }
-        Ok(Self(base.cast()))
+        Ok(Self(map(file, BYTES)?.cast()))
     }
 
     #[inline(always)]
@@ -112,4 +88,39 @@ impl Drop for Channel {
         // SAFETY: the mapping is ours, and no borrow of it outlives `self`.
         unsafe { libc::munmap(self.0.cast(), BYTES) };
     }
+}
+
+/// Fixes a memory file's size, so that the other side cannot cut a mapping short.
+pub(crate) fn seal(file: &File) -> io::Result<()> {
+    let seals = libc::F_SEAL_SHRINK | libc::F_SEAL_GROW | libc::F_SEAL_SEAL;
+    // SAFETY: this command takes an integer and touches no memory.
+    if unsafe { libc::fcntl(file.as_raw_fd(), libc::F_ADD_SEALS, seals) } != 0 {
+        return Err(io::Error::last_os_error());
+    }
+    Ok(())
+}
+
+/// Maps the start of a memory file, for this process alone and not its children.
+pub(crate) fn map(file: &File, bytes: usize) -> io::Result<*mut libc::c_void> {
+    let access = libc::PROT_READ | libc::PROT_WRITE;
+    // SAFETY: the kernel picks the address, so nothing is replaced.
+    let base = unsafe {
+        libc::mmap(
+            ptr::null_mut(),
+            bytes,
+            access,
+            libc::MAP_SHARED,
+            file.as_raw_fd(),
+            0,
+        )
+    };
+    if base == libc::MAP_FAILED {
+        return Err(io::Error::last_os_error());
+    }
+    // A core dump would fill in the whole sparse file.
+    for advice in [libc::MADV_DONTFORK, libc::MADV_DONTDUMP] {
+        // SAFETY: the range is the mapping just made, and neither advice changes its contents.
+        unsafe { libc::madvise(base, bytes, advice) };
+    }
+    Ok(base)
 }

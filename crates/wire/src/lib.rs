@@ -11,6 +11,7 @@ mod control;
 pub mod message;
 mod ring;
 mod running;
+pub mod tool;
 mod wait;
 
 pub use channel::{Channel, DEFINITIONS_RING, RING_WORDS, RINGS};

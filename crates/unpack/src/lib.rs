@@ -1,4 +1,4 @@
-//! Writes a library to a folder that only this user can change.
+//! Writes a carried library to a folder that only this user can change.
 
 use std::fs::{self, DirBuilder, Metadata};
 use std::io::{self, Write};
@@ -44,7 +44,7 @@ pub enum Unfit {
 }
 
 /// The folders to try, best first.
-pub(crate) fn places() -> Vec<PathBuf> {
+fn places() -> Vec<PathBuf> {
     let variable = |name| {
         env::var_os(name)
             .map(PathBuf::from)
@@ -62,7 +62,7 @@ pub(crate) fn places() -> Vec<PathBuf> {
         .collect()
 }
 
-pub(crate) struct File {
+pub struct File {
     pub name: &'static str,
     /// Of the bytes, so a copy under this hash never needs reading or replacing.
     pub hash: &'static str,
@@ -70,7 +70,15 @@ pub(crate) struct File {
 }
 
 impl File {
-    pub fn unpack_into_first_of(&self, places: Vec<PathBuf>) -> Result<PathBuf, UnpackError> {
+    /// Returns the path of a copy that is fit for `LD_PRELOAD`, and that no other user can change.
+    ///
+    /// The first call writes it to the user's cache folder, or failing that to a runtime or
+    /// temporary one. The copy stays, since a program's descendants may load it much later.
+    pub fn unpack(&self) -> Result<PathBuf, UnpackError> {
+        self.unpack_into_first_of(places())
+    }
+
+    fn unpack_into_first_of(&self, places: Vec<PathBuf>) -> Result<PathBuf, UnpackError> {
         let mut tried = Vec::new();
         for place in places {
             match self.unpack_into(&place) {
