@@ -114,6 +114,17 @@ impl Child {
         });
     }
 
+    /// Waits until the standard output ends with `prompt`, which needs no newline.
+    #[track_caller]
+    pub fn wait_for_prompt(&mut self, prompt: &str) {
+        let mut is_shown = false;
+        self.log.0.wait_until(self.timeout, |streams| {
+            is_shown = streams[STDOUT].bytes.ends_with(prompt.as_bytes());
+            is_shown || streams[STDOUT].closed
+        });
+        assert!(is_shown, "the prompt {prompt:?} did not come");
+    }
+
     /// Writes `line` and a newline to the program's standard input.
     #[track_caller]
     pub fn send_line(&mut self, line: &str) {

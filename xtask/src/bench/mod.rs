@@ -1,5 +1,6 @@
 //! `cargo xtask bench`. A benchmark is a module and a variant of [`Benchmark`].
 
+mod attach;
 mod call_overhead;
 
 use std::path::{Path, PathBuf};
@@ -25,6 +26,8 @@ pub struct Options {
 enum Benchmark {
     /// The time that tracing adds to a hipGetDevice call, against uftrace
     CallOverhead,
+    /// The pause and the delay of an attach, against gdb loading a library
+    Attach,
 }
 
 pub fn run(options: Options) -> Result<()> {
@@ -47,6 +50,7 @@ pub fn run(options: Options) -> Result<()> {
     } {
         match benchmark {
             Benchmark::CallOverhead => call_overhead::run(&bench)?,
+            Benchmark::Attach => attach::run(&bench)?,
         }
     }
     Ok(())

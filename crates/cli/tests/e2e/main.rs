@@ -1,10 +1,14 @@
 //! The `wavetap` binary, run as a user would run it, on the real ROCm runtime.
 
 mod attach;
+mod drop_in;
 mod examples;
 mod export;
+mod installed;
 mod job;
 mod loaded;
 mod record;
+mod rocattach;
 mod sim;
+mod tool_api;
 mod tracing;

@@ -1,0 +1,4 @@
+// The least that can be loaded into a process.
+#include <unistd.h>
+
+void entry(int channel) { close(channel); }
