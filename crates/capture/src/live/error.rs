@@ -31,6 +31,7 @@ pub enum ErrorKind {
 }
 
 impl Error {
+    #[doc(hidden)]
     pub fn new(kind: ErrorKind, text: impl Display) -> Self {
         Self {
             kind,

@@ -17,7 +17,7 @@ pub enum Kind {
     Process = 1,
     /// A GPU that the process sees. The name is its architecture.
     Gpu = 2,
-    /// A finished call of an API function.
+    /// A call of an API function.
     Call = 3,
     /// One run of a kernel. The name is demangled.
     Dispatch = 4,
@@ -39,7 +39,7 @@ pub struct Event {
     pub pid: u32,
     /// The thread that made the call, or submitted the work.
     pub tid: u32,
-    /// Nanoseconds on `CLOCK_BOOTTIME`. `None` for GPU work that did not finish, or got no times.
+    /// Nanoseconds on `CLOCK_BOOTTIME`. `None` for what did not finish, and for GPU work that got no times.
     pub time: Option<Range<u64>>,
     /// A call's id within its process. GPU work has that of the call that submitted it, or 0.
     pub correlation: u64,
@@ -107,14 +107,14 @@ impl Names {
                     ..self.of(agent.process, Kind::Gpu, &*agent.name)
                 }
             }
-            Record::Call(call) => {
+            Record::Call(call) | Record::CallWithValues(call, _) => {
                 let name = self.functions.entry(call.function);
                 let name = name
                     .or_insert_with(|| self.definitions.function_name(call.function).into())
                     .clone();
                 Event {
                     tid: call.tid,
-                    time: Some(call.start..call.end),
+                    time: (!call.unfinished).then_some(call.start..call.end),
                     correlation: call.correlation,
                     ..self.of(call.process, Kind::Call, name)
                 }
@@ -139,6 +139,7 @@ impl Names {
                     Direction::HostToDevice => "host-to-device",
                     Direction::DeviceToHost => "device-to-host",
                     Direction::DeviceToDevice => "device-to-device",
+                    Direction::Fill => "fill",
                 };
                 let event = Event {
                     bytes: copy.bytes,

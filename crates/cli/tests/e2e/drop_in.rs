@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use wavetap_devkit::{Child, perfetto, run};
 
 use crate::installed::{Installed, under_a_shell, with_target};
-use crate::job::{PROMPT, Program, sim, state, wavetap, workload};
+use crate::job::{PROMPT, Program, can_attach, sim, state, wavetap, workload};
 use crate::loaded::Loaded;
 
 /// All that upstream prints, around what it says while it waits.
@@ -95,7 +95,7 @@ fn rocprofv3_with_a_duration_and_no_format_says_what_it_writes() {
 
 #[test]
 fn rocprof_attach_with_no_input_follows_a_family_until_it_exits() {
-    let Some((installed, _)) = with_target() else {
+    let Some(installed) = can_attach().then(Installed::new) else {
         return;
     };
     for (children, expected) in [("yes", 3), ("OFF", 0)] {

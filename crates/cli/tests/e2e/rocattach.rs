@@ -6,7 +6,7 @@ use std::process::Command;
 use wavetap_devkit::{Child, c_library, run};
 
 use crate::installed::{Installed, under_a_shell, with_target};
-use crate::job::{PROMPT, Program, program_source};
+use crate::job::{PROMPT, Program, can_attach, program_source};
 
 const PACKAGE: &str = "rocprofiler-sdk-rocattach";
 
@@ -133,7 +133,7 @@ fn tools_are_called_in_order_and_see_each_attachers_variables() {
 
 #[test]
 fn a_descendants_tool_is_finalized_when_it_exits_while_attached() {
-    let Some((installed, _)) = with_target() else {
+    let Some(installed) = can_attach().then(Installed::new) else {
         return;
     };
     let target = under_a_shell();
