@@ -5,6 +5,7 @@
 #include <cstdio>
 #include <type_traits>
 
+struct hipGraphExec;
 struct ihipStream_t;
 
 static size_t third_register(size_t, size_t, size_t third) { return third; }
@@ -21,6 +22,8 @@ template <class T> void print_type() {
     std::printf("()");
   } else if constexpr (std::is_same_v<T, ihipStream_t*>) {
     std::printf("Stream");
+  } else if constexpr (std::is_same_v<T, hipGraphExec*>) {
+    std::printf("Graph");
   } else if constexpr (std::is_pointer_v<T> || std::is_reference_v<T>) {
     std::printf("Ptr");
   } else if constexpr (std::is_enum_v<T>) {
