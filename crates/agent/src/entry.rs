@@ -8,6 +8,7 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use wavetap_wire::{Channel, Sources};
 
+use crate::link::notice;
 use crate::process::{self, guarded};
 use crate::service::{self, Runtime};
 use crate::{hip, thread};
@@ -26,7 +27,11 @@ extern "C" fn constructor() {
     guarded(|| {
         process::initialize();
         thread::initialize();
-        if process::is_usable() && service::note_recorder() && hip::is_loaded() {
+        if !process::is_usable() || !service::note_recorder() {
+            return;
+        }
+        notice::listen();
+        if hip::is_loaded() {
             let process = process::get();
             service::look_for_recorder(process);
             if let Some(session) = process.sessions.current() {

@@ -13,7 +13,7 @@ use wavetap_wire::Sources;
 use wavetap_wire::message::{Body, StreamEnd};
 
 use crate::api::hip::{self as api, ALL};
-use crate::api::{Function, Stream};
+use crate::api::{Function, Graph, Stream};
 use crate::link::table::{self, Layout};
 use crate::link::{self, Library, imports};
 use crate::process::{self, Process};
@@ -69,10 +69,15 @@ impl Runtime for Hip {
                 }
                 self.started.store(session.generation, Release);
             }
+            let is_alone = Library::each(|name| name.starts_with(LIBRARY.as_bytes())).count() <= 1;
+            if !is_alone {
+                session.note("several copies of HIP are loaded, and only the calls of the first are recorded\nhelp: make the program and its libraries use one copy");
+            }
             edit_imports(process, wanted, |import, function| {
+                // The loader might bind it to another copy.
+                let unbound = is_alone && import.is_unbound();
                 // Anything else there is another tool's hook, which must keep its place.
-                if (import.get() == function.real() || import.is_unbound()) && !session.is_ending()
-                {
+                if (import.get() == function.real() || unbound) && !session.is_ending() {
                     import.set(hook(function));
                 }
             });
@@ -161,29 +166,45 @@ fn edit_imports(
 fn hook(function: &Function) -> usize {
     if function.id == api::hipStreamDestroy::FUNCTION.id {
         stream_destroy as *const () as usize
+    } else if function.id == api::hipGraphExecDestroy::FUNCTION.id {
+        graph_destroy as *const () as usize
     } else {
         function.wrapper()
     }
 }
 
-/// HIP reuses the handles of destroyed streams, and the trace must not take two streams for one.
+/// Call inside a call that launches `graph`.
+pub fn replaying(graph: Option<u64>) {
+    if let Some((thread, graph)) = thread::recording().zip(graph) {
+        thread.set_graph(graph);
+    }
+}
+
 #[allow(unsafe_code)]
 unsafe extern "C-unwind" fn stream_destroy(stream: Stream) -> u32 {
+    retire(stream.0);
+    // SAFETY: a hook goes in only after `real` is known. The argument is the caller's.
+    api::hipStreamDestroy::record(stream, || unsafe { api::hipStreamDestroy::real(stream) })
+}
+
+#[allow(unsafe_code)]
+unsafe extern "C-unwind" fn graph_destroy(graph: Graph) -> u32 {
+    retire(graph.0);
+    // SAFETY: as in `stream_destroy`.
+    api::hipGraphExecDestroy::record(graph, || unsafe { api::hipGraphExecDestroy::real(graph) })
+}
+
+/// HIP reuses the handles of destroyed streams and graphs, and the trace must not take two for one.
+fn retire(handle: u64) {
     if thread::recording().is_some() {
         process::guarded(|| {
             let session = process::get().sessions.current()?;
-            session.send(
-                &StreamEnd {
-                    stamp: session.stamp(),
-                    stream: stream.0,
-                }
-                .encode::<3>(0, 0),
-            );
+            let end = StreamEnd {
+                stamp: session.stamp(),
+                stream: handle,
+            };
+            session.send(&end.encode::<3>(0, 0));
             Some(())
         });
     }
-    // SAFETY: a hook goes in only after `real` is known. The argument is the caller's.
-    thread::traced(&api::hipStreamDestroy::FUNCTION, stream.0, || unsafe {
-        api::hipStreamDestroy::real(stream)
-    })
 }

@@ -73,6 +73,20 @@ pub fn look_for_recorder(process: &'static Process) {
     });
 }
 
+/// Joins the recorder, and hooks whichever runtimes are loaded.
+pub fn start_runtimes(process: &'static Process) {
+    look_for_recorder(process);
+    if let Some(session) = process
+        .sessions
+        .current()
+        .filter(|_| !process.exiting.load(SeqCst))
+    {
+        for runtime in runtimes(process) {
+            runtime.start(process, &session);
+        }
+    }
+}
+
 fn connect() -> Option<Channel> {
     let socket = UnixStream::connect_addr(RECORDER.get()?)
         .ok()

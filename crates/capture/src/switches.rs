@@ -26,6 +26,7 @@ pub const SWITCHES: &[Switch] = &[
     Switch { long: "hip-compiler-trace", short: None, variable: Some("ROCPROF_HIP_COMPILER_API_TRACE"), sources: &[HipCompiler], help: "Calls of the __hip* functions that the compiler adds" },
     Switch { long: "hsa-core-trace", short: None, variable: Some("ROCPROF_HSA_CORE_API_TRACE"), sources: &[HsaCore], help: "Calls of the standard hsa_* functions" },
     Switch { long: "hsa-amd-trace", short: None, variable: Some("ROCPROF_HSA_AMD_EXT_API_TRACE"), sources: &[HsaAmd], help: "Calls of hsa_amd_* functions" },
+    Switch { long: "call-arguments", short: None, variable: Some("WAVETAP_CALL_ARGUMENTS"), sources: &[Arguments], help: "The arguments and result of each recorded call" },
 ];
 
 pub const BY_DEFAULT: &[Source] = &[HipRuntime, Kernels, Copies];
@@ -37,7 +38,11 @@ pub fn choose(value: impl Fn(&Switch) -> Option<bool>) -> BTreeSet<Source> {
         .filter_map(|switch| Some((switch, value(switch)?)))
         .collect();
     let mut sources = BTreeSet::new();
-    if !set.iter().any(|&(_, on)| on) {
+    // Arguments add to whatever else is recorded, and so do not displace the default.
+    if !set
+        .iter()
+        .any(|&(switch, on)| on && switch.sources != [Arguments])
+    {
         sources.extend(BY_DEFAULT);
     }
     for (switch, on) in set {

@@ -118,7 +118,7 @@ impl Function {
     }
 }
 
-const fn contains(text: &str, part: &str) -> bool {
+pub const fn contains(text: &str, part: &str) -> bool {
     let (text, part) = (text.as_bytes(), part.as_bytes());
     let (mut start, mut matched) = (0, 0);
     while matched < part.len() && start + part.len() <= text.len() {

@@ -1,50 +1,17 @@
 //! A typed wrapper for every HIP and HSA function, expanded from the generated tables.
 #![allow(unsafe_code)]
 
+mod argument;
 mod function;
 
-use std::ffi::c_void;
+pub use argument::{Argument, Graph, Ptr, Stream, Struct, with_values};
+pub use function::{Domain, Function, contains};
 
-pub use function::{Domain, Function};
-
-/// Any pointer or reference.
-pub type Ptr = *mut c_void;
-
-/// A `hipStream_t`.
-#[repr(transparent)]
-#[derive(Clone, Copy)]
-pub struct Stream(pub u64);
-
-/// A structure of integers that is passed by value.
-#[repr(C)]
-#[derive(Clone, Copy)]
-pub struct Struct<T, const N: usize>([T; N]);
-
-/// Lets a wrapper find the stream among its arguments, at compile time.
-trait Argument: Copy {
-    fn stream(self) -> Option<u64> {
-        None
-    }
-}
-
-impl Argument for Stream {
-    fn stream(self) -> Option<u64> {
-        Some(self.0)
-    }
-}
-
-impl<T: Copy, const N: usize> Argument for Struct<T, N> {}
-
-macro_rules! plain_arguments {
-    ($($type:ty)*) => { $(impl Argument for $type {})* };
-}
-plain_arguments!(u8 i8 u16 i16 u32 i32 u64 i64 f32 f64 bool Ptr);
-
-/// Makes a module for each row, with its [`Function`] and a way to call the runtime's own code,
-/// and `ALL`, the list of the rows.
+/// Makes a module for each row, with its [`Function`], a way to call the runtime's own code and a
+/// way to record a call; and `ALL`, the list of the rows.
 macro_rules! api_table {
-    ($($row:literal $domain:ident $name:ident($($argument:ident: $type:ty),*) -> $result:ty;)*) => {
-        pub static ALL: &[&super::Function] = &[$(&$name::FUNCTION),*];
+    ($($row:literal $domain:ident $name:ident($($argument:ident: $type:ty [$c_type:literal]),*) -> $result:ty [$c_result:literal];)*) => {
+        pub static ALL: &[&crate::api::Function] = &[$(&$name::FUNCTION),*];
 
         $(
             #[allow(non_snake_case, clippy::too_many_arguments, clippy::unused_unit)]
@@ -52,7 +19,11 @@ macro_rules! api_table {
                 use crate::api::*;
 
                 pub static FUNCTION: Function =
-                    Function::new(Domain::$domain, $row, concat!(stringify!($name), "\0"), wrapper as Ptr);
+                    Function::new(Domain::$domain, $row, concat!(stringify!($name), "\0"), wrapper as Ptr)
+                        .with_signature(concat!(
+                            $("\n", stringify!($type), "\t", stringify!($argument), "\t", $c_type,)*
+                            "\n", stringify!($result), "\treturn\t", $c_result
+                        ));
 
                 /// Calls what our hook replaced.
                 ///
@@ -65,10 +36,23 @@ macro_rules! api_table {
                     unsafe { std::mem::transmute::<usize, Signature>(FUNCTION.real())($($argument),*) }
                 }
 
-                unsafe extern "C-unwind" fn wrapper($($argument: $type),*) -> $result {
+                /// Runs `call`, and records it as a call with these arguments if that was asked for.
+                #[inline(always)]
+                pub fn record($($argument: $type,)* call: impl FnOnce() -> $result) -> $result {
                     let stream = FUNCTION.stream(None$(.or($argument.stream()))*);
+                    let scope = crate::thread::Scope::enter(&FUNCTION, stream);
+                    if const { contains(stringify!($name), "hipGraphLaunch") } {
+                        crate::hip::replaying(None$(.or($argument.graph()))*);
+                    }
+                    if scope.wants_values() {
+                        return with_values(scope, &[$(&{ $argument }),*], call);
+                    }
+                    call()
+                }
+
+                unsafe extern "C-unwind" fn wrapper($($argument: $type),*) -> $result {
                     // SAFETY: a hook goes in only after `real` is known. The arguments are the caller's.
-                    crate::thread::traced(&FUNCTION, stream, || unsafe { real($($argument),*) })
+                    record($($argument,)* move || unsafe { real($($argument),*) })
                 }
             }
         )*

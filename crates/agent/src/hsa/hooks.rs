@@ -17,7 +17,7 @@ use super::submit::Side;
 use crate::api::hsa as api;
 use crate::api::{Function, Ptr};
 use crate::process::{self, guarded};
-use crate::thread::{self, traced};
+use crate::thread;
 
 /// Declares hooks that share a body, in which `$real` calls the runtime with the same arguments.
 macro_rules! hooks {
@@ -34,7 +34,7 @@ macro_rules! hooks {
         unsafe extern "C-unwind" fn $name($($argument: $type),*) -> $result {
             // SAFETY: see the top of the module.
             let $real = || unsafe { api::$name::real($($argument),*) };
-            traced(&api::$name::FUNCTION, 0, || $body)
+            api::$name::record($($argument,)* || $body)
         }
     };
 }
@@ -49,7 +49,7 @@ macro_rules! reserving_hooks {
                 unsafe extern "C-unwind" fn body(queue: Ptr, count: u64, caller: usize) -> u64 {
                     // SAFETY: see the top of the module.
                     let real = || unsafe { api::$name::real(queue, count) };
-                    traced(&api::$name::FUNCTION, 0, || reserve(queue, count, caller).unwrap_or_else(real))
+                    api::$name::record(queue, count, || reserve(queue, count, caller).unwrap_or_else(real))
                 }
                 naked_asm!(".cfi_startproc", "endbr64", "mov rdx, [rsp]", "jmp {}", ".cfi_endproc", sym body)
             }

@@ -22,8 +22,8 @@ use self::hold::Editor;
 use self::queues::Queues;
 use crate::api::Function;
 use crate::api::hsa::{self as api, ALL};
-use crate::link::Library;
 use crate::link::table::{self, Layout, Missing};
+use crate::link::{Library, notice};
 use crate::process::{OFF, Process, guarded};
 use crate::service::Runtime;
 use crate::session::Session;
@@ -60,7 +60,8 @@ impl Runtime for Hsa {
     }
 
     fn start(&self, process: &'static Process, session: &Arc<Session>) {
-        if self.started.load(Acquire) == session.generation {
+        // The runtime loads libraries as it starts, and so `hsa_init` must not be called from the loader.
+        if self.started.load(Acquire) == session.generation || notice::starting().is_some() {
             return;
         }
         // Our own reference keeps the runtime up while we read its lists.

@@ -4,6 +4,13 @@
 use std::ffi::{CStr, CString, c_int, c_void};
 use std::ops::Range;
 use std::slice;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU64, AtomicUsize};
+
+use super::notice;
+
+/// The biases of the pinned objects, then zeros.
+static PINNED: [AtomicUsize; 16] = [const { AtomicUsize::new(0) }; 16];
 
 /// A loaded object, which stays loaded for as long as this value exists.
 pub struct Library {
@@ -20,23 +27,21 @@ impl Library {
     }
 
     /// The objects whose file names pass `wanted`. The program's own name is empty.
+    ///
+    /// During a [`notice`] only the library that is starting and the pinned ones are listed: to open
+    /// any other could run its constructors before those of the libraries that it needs.
     pub fn each(wanted: impl Fn(&[u8]) -> bool) -> impl Iterator<Item = Self> {
+        let starting = notice::starting();
         let mut found = Vec::new();
         visit(&mut |object| {
-            // SAFETY: the loader gives a NUL-terminated name and `dlpi_phnum` headers.
-            let (path, headers) = unsafe {
-                (
-                    CStr::from_ptr(object.dlpi_name),
-                    slice::from_raw_parts(object.dlpi_phdr, object.dlpi_phnum.into()),
-                )
-            };
-            if path
-                .to_bytes()
-                .rsplit(|&byte| byte == b'/')
-                .next()
-                .is_some_and(&wanted)
+            let (path, headers) = parts(object);
+            let bias = object.dlpi_addr as usize;
+            let is_pinned =
+                || bias != 0 && PINNED.iter().any(|pinned| pinned.load(Relaxed) == bias);
+            if wanted(file_name(path))
+                && starting.is_none_or(|address| holds(object, address) || is_pinned())
             {
-                found.push((path.to_owned(), object.dlpi_addr as usize, headers.to_vec()));
+                found.push((path.to_owned(), bias, headers.to_vec()));
             }
             true
         });
@@ -115,6 +120,10 @@ impl Library {
 
     /// Keeps the object loaded for good, because our hooks will call into it.
     pub fn pin(mut self) {
+        PINNED.iter().any(|place| {
+            let earlier = place.compare_exchange(0, self.bias, Relaxed, Relaxed);
+            earlier.is_ok() || earlier == Err(self.bias)
+        });
         self.headers = Vec::new();
         std::mem::forget(self);
     }
@@ -127,8 +136,50 @@ impl Drop for Library {
     }
 }
 
-/// How many objects have been loaded so far, counting those since unloaded.
+/// Whether `wanted` passes some object, given its file name and a test of whether it holds an
+/// address. Nothing is opened.
+pub fn any_loaded(wanted: impl Fn(&[u8], &dyn Fn(usize) -> bool) -> bool) -> bool {
+    let mut found = false;
+    visit(&mut |object| {
+        found = wanted(file_name(parts(object).0), &|address| {
+            holds(object, address)
+        });
+        !found
+    });
+    found
+}
+
+fn parts(object: &libc::dl_phdr_info) -> (&CStr, &[libc::Elf64_Phdr]) {
+    // SAFETY: the loader gives a NUL-terminated name and `dlpi_phnum` headers.
+    unsafe {
+        (
+            CStr::from_ptr(object.dlpi_name),
+            slice::from_raw_parts(object.dlpi_phdr, object.dlpi_phnum.into()),
+        )
+    }
+}
+
+fn file_name(path: &CStr) -> &[u8] {
+    path.to_bytes()
+        .rsplit(|&byte| byte == b'/')
+        .next()
+        .unwrap_or_default()
+}
+
+fn holds(object: &libc::dl_phdr_info, address: usize) -> bool {
+    let offset = (address as u64).wrapping_sub(object.dlpi_addr);
+    parts(object)
+        .1
+        .iter()
+        .any(|h| h.p_type == libc::PT_LOAD && offset.wrapping_sub(h.p_vaddr) < h.p_memsz)
+}
+
+/// A number that changes whenever [`Library::each`] may have something new to list.
 pub fn load_count() -> u64 {
+    static NOTICES: AtomicU64 = AtomicU64::new(1 << 63);
+    if notice::starting().is_some() {
+        return NOTICES.fetch_add(1, Relaxed);
+    }
     let mut count = 0;
     visit(&mut |object| {
         count = object.dlpi_adds;

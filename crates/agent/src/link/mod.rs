@@ -3,6 +3,7 @@
 mod decode;
 pub mod imports;
 mod library;
+pub mod notice;
 pub mod table;
 
 pub use library::{Library, load_count};

@@ -13,6 +13,8 @@ pub struct Loaded {
     pub calls: Vec<Call>,
     pub dispatches: Vec<Dispatch>,
     pub copies: Vec<MemoryCopy>,
+    /// The records of every kind that has no field of its own.
+    pub others: Vec<Record>,
     pub lost: BTreeMap<String, u64>,
     pub notes: Vec<String>,
     pub end: Option<u64>,
@@ -76,7 +78,7 @@ impl Loaded {
                 Record::Loss(loss) => *trace.lost.entry(loss.what).or_default() += loss.count,
                 Record::Note(note) => trace.notes.push(note.text),
                 Record::End(end) => trace.end = Some(end.time),
-                _ => {}
+                other => trace.others.push(other),
             }
         }
         trace

@@ -31,7 +31,8 @@ fn parameter(line: &str) -> Option<Parameter> {
         },
     };
     Some(Parameter {
-        name: fields.next()?.into(),
+        // The tables add an underscore to a name that Rust reserves.
+        name: fields.next()?.trim_end_matches('_').into(),
         c_type: fields.next().unwrap_or_default().into(),
         format,
         count,

@@ -115,7 +115,12 @@ impl Headers {
 
         let header = fs::read_to_string(include.join("hsa/hsa_api_trace.h"))?;
         let mut domains = BTreeMap::new();
-        for (table, domain) in [("CoreApiTable", "HsaCore"), ("AmdExtTable", "HsaAmd"), ("ImageExtTable", "HsaImage"), ("FinalizerExtTable", "HsaFinalizer")] {
+        for (table, domain) in [
+            ("CoreApiTable", "HsaCore"),
+            ("AmdExtTable", "HsaAmd"),
+            ("ImageExtTable", "HsaImage"),
+            ("FinalizerExtTable", "HsaFinalizer"),
+        ] {
             domains.extend(
                 slots(&header, table)?
                     .into_iter()
@@ -268,15 +273,27 @@ impl Declaration {
             parameter_names: of_kind("ParmVarDecl")
                 .map(|each| text(&each["name"]))
                 .collect(),
-            parameter_types: of_kind("ParmVarDecl").map(|each| text(&each["type"]["qualType"])).collect(),
+            parameter_types: of_kind("ParmVarDecl")
+                .map(|each| text(&each["type"]["qualType"]))
+                .collect(),
         })
     }
 
     fn with_types(&self, domain: &str, signature: &str) -> Function {
         let mut types = signature.split('\t').map(str::to_owned);
-        let result = self.function_type.split('(').next().unwrap_or_default().trim();
+        let result = self
+            .function_type
+            .split('(')
+            .next()
+            .unwrap_or_default()
+            .trim();
         Function {
-            c_types: self.parameter_types.iter().cloned().chain([result.into()]).collect(),
+            c_types: self
+                .parameter_types
+                .iter()
+                .cloned()
+                .chain([result.into()])
+                .collect(),
             domain: domain.into(),
             name: self.name.clone(),
             result: types.next().unwrap_or_default(),
@@ -336,8 +353,8 @@ mod tests {
             int hipOverload(int);
         "#;
         let expected = [
-            r#"D hipA(type_: Stream "ihipStream_t *", type__: Ptr "ihipStream_t **", arg2: Ptr "const Dim &", b: bool "bool", f: f32 "float") -> () "void""#,
-            r#"D hipB(h: u64 "Handle", d: Struct<u32, 3> "Dim", e: i32 "Signed", s: u16 "unsigned short", array: Ptr "int *") -> Struct<u64, 3> "Wide""#,
+            r#"D hipA(type_: Stream ["ihipStream_t *"], type__: Ptr ["ihipStream_t **"], arg2: Ptr ["const Dim &"], b: bool ["bool"], f: f32 ["float"]) -> () ["void"]"#,
+            r#"D hipB(h: u64 ["Handle"], d: Struct<u32, 3> ["Dim"], e: i32 ["Signed"], s: u16 ["unsigned short"], array: Ptr ["int *"]) -> Struct<u64, 3> ["Wide"]"#,
         ];
         assert_eq!(rows(source).unwrap(), expected);
     }

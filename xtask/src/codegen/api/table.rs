@@ -39,8 +39,14 @@ impl Function {
 
     fn parse(row: &str) -> Option<Self> {
         // The quoted C types come out first, since they may hold any punctuation.
-        let c_types = row.split('"').skip(1).step_by(2).map(str::to_owned).collect();
-        let row: String = row.split('"').step_by(2).map(str::trim_end).collect();
+        let c_types = row
+            .split('"')
+            .skip(1)
+            .step_by(2)
+            .map(str::to_owned)
+            .collect();
+        let row: String = row.split('"').step_by(2).collect();
+        let row = row.replace(" []", "");
         let (_number, rest) = row.trim().strip_suffix(';')?.split_once(' ')?;
         let (domain, rest) = rest.split_once(' ')?;
         let (name, rest) = rest.split_once('(')?;
@@ -70,13 +76,25 @@ impl Function {
 
 impl fmt::Display for Function {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let c_type = |index: usize| self.c_types.get(index).map(|ty| format!(" \"{ty}\"")).unwrap_or_default();
-        let parameters = self.parameters.iter().enumerate().map(|(index, (name, ty))| format!("{name}: {ty}{}", c_type(index)));
+        let c_type = |index: usize| {
+            self.c_types
+                .get(index)
+                .map(|ty| format!(" [\"{ty}\"]"))
+                .unwrap_or_default()
+        };
+        let parameters = self
+            .parameters
+            .iter()
+            .enumerate()
+            .map(|(index, (name, ty))| format!("{name}: {ty}{}", c_type(index)));
         let parameters = parameters.collect::<Vec<_>>().join(", ");
         write!(
             f,
             "{} {}({parameters}) -> {}{}",
-            self.domain, self.name, self.result, c_type(self.parameters.len())
+            self.domain,
+            self.name,
+            self.result,
+            c_type(self.parameters.len())
         )
     }
 }
@@ -204,12 +222,15 @@ mod tests {
         let old = release(5, &["b(old: Struct<u32, 3>, e: u32) -> u32", "c() -> ()"]);
         let new = release(
             7,
-            &["b(new: Struct<u32, 3>, e: i32) -> u32", r#"a(p: Ptr "int (*)(int, int)") -> Ptr "void *""#],
+            &[
+                "b(new: Struct<u32, 3>, e: i32) -> u32",
+                r#"a(p: Ptr ["int (*)(int, int)"]) -> Ptr ["void *"]"#,
+            ],
         );
         let text = Table::merge(Api::Hip, vec![old, new]).unwrap().to_string();
         let expected = "versions: 5.0, 7.0
 api_table! {
-    0 HipRuntime a(p: Ptr \"int (*)(int, int)\") -> Ptr \"void *\";
+    0 HipRuntime a(p: Ptr [\"int (*)(int, int)\"]) -> Ptr [\"void *\"];
     1 HipRuntime b(new: Struct<u32, 3>, e: i32) -> u32;
     2 HipRuntime c() -> ();
 }
