@@ -4,11 +4,12 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 use wavetap_trace::{
-    Agent, AgentKind, Definitions, Direction, FunctionId, KernelId, Note, ProcessKey, Record,
-    Timing,
+    Agent, AgentId, AgentKind, Call, Definitions, Direction, FunctionId, KernelId, MemoryOperation,
+    Note, ProcessKey, Record, Timing,
 };
 
-use crate::Totals;
+use crate::running::Earliest;
+use crate::{Named, Running, Totals};
 
 /// Functions with ids below this are counted in an array, which keeps a call to a few nanoseconds.
 const DENSE_FUNCTIONS: u32 = 1 << 14;
@@ -23,6 +24,12 @@ pub struct Summary {
     sparse_calls: BTreeMap<FunctionId, Totals>,
     kernels: BTreeMap<(ProcessKey, KernelId), Totals>,
     copies: BTreeMap<Direction, Totals>,
+    copies_by_kernels: BTreeMap<Direction, u64>,
+    gpu_kernels: BTreeMap<(ProcessKey, AgentId), Totals>,
+    graph_work: u64,
+    spans: Named<FunctionId>,
+    allocations: BTreeMap<MemoryOperation, Totals>,
+    running: Earliest,
     /// By what was lost, and why.
     losses: BTreeMap<(String, String), u64>,
     notes: Vec<Note>,
@@ -58,13 +65,19 @@ impl Summary {
             return self.add_other(record);
         };
         self.mark_active(call.process);
-        let (start, end) = (call.start, call.end);
-        self.function_totals(call.function)
-            .add(Timing::Timed { start, end }, 0);
+        if call.unfinished {
+            self.running.add(record);
+        }
+        self.function_totals(call.function).add(timing_of(call), 0);
     }
 
     pub fn definitions(&self) -> &Definitions {
         &self.definitions
+    }
+
+    /// When the recording ended, if it was finished.
+    pub fn end(&self) -> Option<u64> {
+        self.end
     }
 
     /// How long the recording ran, if it was finished.
@@ -89,7 +102,14 @@ impl Summary {
 
     /// By function name, the largest total first. A call's time includes the calls inside it.
     pub fn calls(&self) -> Vec<Row<String>> {
-        let calls = self.called_functions();
+        self.calls_in(|_| true)
+    }
+
+    /// The same, for the functions of some [domains](wavetap_trace::domain).
+    pub fn calls_in(&self, wanted: impl Fn(&str) -> bool) -> Vec<Row<String>> {
+        let calls = self
+            .called_functions()
+            .filter(|&(id, _)| wanted(self.domain(id)));
         ranked(calls.map(|(id, totals)| (self.definitions.function_name(id).into_owned(), totals)))
     }
 
@@ -100,6 +120,67 @@ impl Summary {
                 .iter()
                 .map(|(&direction, totals)| (direction, totals)),
         )
+    }
+
+    /// The spans of some domains by [name](Definitions::span_name), the largest total first.
+    pub fn spans_in(&self, wanted: impl Fn(&str) -> bool) -> Vec<Row<String>> {
+        let groups = self
+            .spans
+            .groups()
+            .iter()
+            .filter(|&(&id, _)| wanted(self.domain(id)));
+        ranked(groups.flat_map(|(&id, names)| {
+            names.iter().map(move |(name, totals)| {
+                (self.definitions.span_name(id, name).into_owned(), totals)
+            })
+        }))
+    }
+
+    /// By operation, the largest total first.
+    pub fn allocations(&self) -> Vec<Row<MemoryOperation>> {
+        ranked(self.allocations.iter().map(|(&key, totals)| (key, totals)))
+    }
+
+    /// How many of the copies were done by kernels. Their time is among the kernels' too.
+    pub fn copies_by_kernels(&self, direction: Direction) -> u64 {
+        self.copies_by_kernels.get(&direction).copied().unwrap_or(0)
+    }
+
+    /// The kernels that each process ran on each GPU.
+    pub fn kernels_by_gpu(&self) -> &BTreeMap<(ProcessKey, AgentId), Totals> {
+        &self.gpu_kernels
+    }
+
+    /// How many dispatches and copies were nodes of graphs. A copy by a kernel counts once.
+    pub fn graph_nodes(&self) -> u64 {
+        self.graph_work
+    }
+
+    /// The earliest kernels, copies, calls and spans that never finished: up to `each` of each, and
+    /// at most 16.
+    pub fn running(&self, each: usize) -> Vec<Running> {
+        self.running.list(&self.definitions, each)
+    }
+
+    /// Whether the trace has a call or span of the function.
+    pub fn was_called(&self, id: FunctionId) -> bool {
+        let calls = self
+            .dense_calls
+            .get(id.0 as usize)
+            .or(self.sparse_calls.get(&id));
+        calls.is_some_and(|totals| totals.count() > 0) || self.spans.groups().contains_key(&id)
+    }
+
+    pub fn all_spans(&self) -> Totals {
+        self.spans
+            .groups()
+            .values()
+            .flat_map(BTreeMap::values)
+            .sum()
+    }
+
+    pub fn all_allocations(&self) -> Totals {
+        self.allocations.values().sum()
     }
 
     pub fn all_dispatches(&self) -> Totals {
@@ -156,6 +237,15 @@ impl Summary {
                     .entry(kernel)
                     .or_default()
                     .add(dispatch.timing, 0);
+                let gpu = (dispatch.origin.process, dispatch.agent);
+                self.gpu_kernels
+                    .entry(gpu)
+                    .or_default()
+                    .add(dispatch.timing, 0);
+                self.graph_work += u64::from(dispatch.origin.graph != 0);
+                if dispatch.timing == Timing::Unfinished {
+                    self.running.add(record);
+                }
             }
             Record::Copy(copy) => {
                 self.mark_active(copy.origin.process);
@@ -163,6 +253,29 @@ impl Summary {
                     .entry(copy.direction)
                     .or_default()
                     .add(copy.timing, copy.bytes);
+                match copy.dispatch {
+                    0 => self.graph_work += u64::from(copy.origin.graph != 0),
+                    _ => *self.copies_by_kernels.entry(copy.direction).or_default() += 1,
+                }
+                if copy.timing == Timing::Unfinished {
+                    self.running.add(record);
+                }
+            }
+            Record::Span(span) => {
+                self.mark_active(span.call.process);
+                self.spans
+                    .add(span.call.function, &span.name, timing_of(&span.call));
+                if span.call.unfinished {
+                    self.running.add(record);
+                }
+            }
+            Record::Allocation(allocation) => {
+                self.mark_active(allocation.origin.process);
+                let (start, end) = (allocation.origin.submitted, allocation.end);
+                self.allocations
+                    .entry(allocation.operation)
+                    .or_default()
+                    .add(Timing::Timed { start, end }, allocation.bytes);
             }
             Record::Loss(loss) if loss.count > 0 => {
                 let subject = (loss.what.clone(), loss.why.clone());
@@ -197,10 +310,27 @@ impl Summary {
         &mut self.dense_calls[index]
     }
 
+    fn domain(&self, id: FunctionId) -> &str {
+        self.definitions
+            .function(id)
+            .map_or("", |function| &function.domain)
+    }
+
     fn called_functions(&self) -> impl Iterator<Item = (FunctionId, &Totals)> {
         let dense = (0..).map(FunctionId).zip(&self.dense_calls);
         let sparse = self.sparse_calls.iter().map(|(&id, totals)| (id, totals));
         dense.chain(sparse).filter(|(_, totals)| totals.count() > 0)
+    }
+}
+
+#[inline]
+fn timing_of(call: &Call) -> Timing {
+    match call.unfinished {
+        true => Timing::Unfinished,
+        false => Timing::Timed {
+            start: call.start,
+            end: call.end,
+        },
     }
 }
 

@@ -12,7 +12,9 @@ pub struct Totals {
     pub total: u64,
     pub min: u64,
     pub max: u64,
-    /// For copies, the bytes of all of them.
+    /// The sum of the squares of the durations.
+    pub squares: u128,
+    /// For copies and allocations, the bytes of all of them.
     pub bytes: u64,
     /// For copies, the bytes of those that have times.
     pub timed_bytes: u64,
@@ -26,6 +28,15 @@ impl Totals {
 
     pub fn mean(&self) -> Option<u64> {
         self.total.checked_div(self.timed)
+    }
+
+    /// The sample variance, which is 0 for a single event.
+    pub fn variance(&self) -> f64 {
+        if self.timed < 2 {
+            return 0.0;
+        }
+        let (count, total) = (self.timed as f64, self.total as f64);
+        ((self.squares as f64 - total * total / count) / (count - 1.0)).max(0.0)
     }
 
     /// Bytes a second, while the timed copies ran.
@@ -43,6 +54,7 @@ impl Totals {
             Timing::Timed { start, end } => {
                 let duration = end.saturating_sub(start);
                 (one.total, one.min, one.max) = (duration, duration, duration);
+                one.squares = u128::from(duration) * u128::from(duration);
                 (one.timed, one.timed_bytes) = (1, bytes);
             }
             Timing::Untimed => one.untimed = 1,
@@ -61,6 +73,7 @@ impl Totals {
         self.untimed += other.untimed;
         self.unfinished += other.unfinished;
         self.total = self.total.saturating_add(other.total);
+        self.squares = self.squares.saturating_add(other.squares);
         self.bytes = self.bytes.saturating_add(other.bytes);
         self.timed_bytes = self.timed_bytes.saturating_add(other.timed_bytes);
     }

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::str::FromStr;
 
-use wavetap_formats::{Source, csv, pftrace};
+use wavetap_formats::{ExportOptions, Source, chrome, csv, pftrace};
 
 use crate::{Error, Place};
 
@@ -12,6 +12,7 @@ use crate::{Error, Place};
 pub enum Format {
     Csv,
     Pftrace,
+    Chrome,
 }
 
 impl FromStr for Format {
@@ -21,6 +22,7 @@ impl FromStr for Format {
         let problem = match name.to_ascii_lowercase().as_str() {
             "csv" => return Ok(Self::Csv),
             "pftrace" => return Ok(Self::Pftrace),
+            "chrome" => return Ok(Self::Chrome),
             "json" | "rocpd" | "otf2" => {
                 "this version of wavetap cannot write that rocprofv3 format"
             }
@@ -33,8 +35,18 @@ impl FromStr for Format {
 }
 
 impl Format {
+    /// Whether [`ExportOptions::stats`] adds anything to it.
+    pub fn holds_stats(self) -> bool {
+        self == Self::Csv
+    }
+
     /// Returns the files that it wrote. A trace with no events has no CSV files.
-    pub fn write(self, source: &Source, place: &Place) -> Result<Vec<PathBuf>, Error> {
+    pub fn write(
+        self,
+        source: &Source,
+        place: &Place,
+        options: &ExportOptions,
+    ) -> Result<Vec<PathBuf>, Error> {
         let (path, prefix) = match place.prefix.rfind('/') {
             Some(slash) => (
                 place.folder.join(&place.prefix[..=slash]),
@@ -46,8 +58,9 @@ impl Format {
             return Err(Error::Folder { path, error });
         }
         Ok(match self {
-            Self::Csv => csv::write(source, &path, prefix)?,
-            Self::Pftrace => vec![pftrace::write(source, &path, prefix)?],
+            Self::Csv => csv::write(source, &path, prefix, options)?,
+            Self::Pftrace => vec![pftrace::write(source, &path, prefix, options)?],
+            Self::Chrome => vec![chrome::write(source, &path, prefix, options)?],
         })
     }
 }

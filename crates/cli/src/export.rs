@@ -8,7 +8,7 @@ use std::process::ExitCode;
 use clap::builder::{OsStringValueParser, TypedValueParser};
 pub use wavetap_capture::Format;
 use wavetap_capture::Place;
-use wavetap_formats::{Source, csv};
+use wavetap_formats::{ExportOptions, Source, csv};
 
 use crate::say;
 use crate::summary::{self, text::printable};
@@ -20,16 +20,20 @@ pub struct Args {
     #[arg(value_name = "TRACE")]
     traces: Vec<PathBuf>,
 
-    /// The formats to write: csv, pftrace
+    /// The formats to write: csv, pftrace, chrome
     #[arg(
         short = 'f',
         long = "output-format",
         value_name = "FORMAT",
-        required = true,
+        required_unless_present = "stats",
         num_args = 1..,
         value_parser = OsStringValueParser::new().try_map(Word::parse),
     )]
     words: Vec<Word>,
+
+    /// Add statistics by name to the CSV and JSON files. Alone it implies `-f csv`
+    #[arg(long)]
+    stats: bool,
 
     /// The folder to write in, which is created if it is missing
     #[arg(short = 'd', long, value_name = "DIR", default_value = ".")]
@@ -48,6 +52,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
             Word::Trace(trace) => traces.push(trace),
         }
     }
+    let (formats, options) = with_stats(&formats, args.stats);
     if traces.is_empty() || formats.is_empty() {
         let missing = if formats.is_empty() {
             "a format"
@@ -70,18 +75,34 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
             None => stem.into_owned(),
         };
         let prefix = claim_prefix(&source, &wanted, &mut taken);
-        write_source(&source, &formats, &args.output_directory, &prefix)?;
+        write_source(&source, &formats, &args.output_directory, &prefix, &options)?;
         say(&summary::caveats(source.summary()));
     }
     Ok(ExitCode::SUCCESS)
 }
 
 /// Exports one trace, and names each file on stderr. Losses are left to the caller's summary.
-pub fn write(trace: &Path, formats: &[Format], dir: &Path, prefix: &str) -> anyhow::Result<()> {
+pub fn write(
+    trace: &Path,
+    formats: &[Format],
+    dir: &Path,
+    prefix: &str,
+    options: &ExportOptions,
+) -> anyhow::Result<()> {
     if formats.is_empty() {
         return Ok(());
     }
-    write_source(&Source::open(trace)?, formats, dir, prefix)
+    write_source(&Source::open(trace)?, formats, dir, prefix, options)
+}
+
+/// The formats and options that `-f` and `--stats` ask for. Statistics need a format that holds them.
+pub fn with_stats(formats: &[Format], stats: bool) -> (Vec<Format>, ExportOptions) {
+    let (mut formats, mut options) = (formats.to_vec(), ExportOptions::default());
+    options.stats = stats;
+    if stats && !formats.iter().any(|format| format.holds_stats()) {
+        formats.push(Format::Csv);
+    }
+    (formats, options)
 }
 
 /// `-f` takes a list, so in `-f csv app.wavetap` the trace arrives among its values.
@@ -131,13 +152,14 @@ fn write_source(
     formats: &[Format],
     dir: &Path,
     prefix: &str,
+    options: &ExportOptions,
 ) -> anyhow::Result<()> {
     let place = Place {
         folder: dir.into(),
         prefix: prefix.into(),
     };
     for format in BTreeSet::from_iter(formats) {
-        let files = format.write(source, &place)?;
+        let files = format.write(source, &place, options)?;
         if files.is_empty() {
             say("Wrote no CSV file: the trace has no events.\n");
         }

@@ -8,7 +8,7 @@ use anyhow::Context;
 use wavetap_analysis::Summary;
 use wavetap_trace::Reader;
 
-use crate::summary::text::{count, printable, shortened};
+use crate::summary::text::{count, counted, duration, printable, shortened};
 use crate::summary::{self, Detail};
 
 const DETAIL: Detail = Detail {
@@ -16,6 +16,7 @@ const DETAIL: Detail = Detail {
     notes: usize::MAX,
 };
 const MAX_PROCESSES: usize = 4;
+const MAX_GPU_USES: usize = 16;
 const COMMAND_WIDTH: usize = 72;
 
 #[derive(clap::Args)]
@@ -90,6 +91,48 @@ fn subject(trace: &Path, summary: &Summary) -> Vec<(&'static str, String)> {
             "GPU",
             format!("{} x {} ({})", alike.len(), gpu.name, gpu.product),
         ));
+    }
+    lines.extend(gpu_uses(summary));
+    lines
+}
+
+/// Which physical GPU each process meant by its own device numbers, and what it ran there.
+fn gpu_uses(summary: &Summary) -> Vec<(&'static str, String)> {
+    let (definitions, uses) = (summary.definitions(), summary.kernels_by_gpu());
+    let mut lines = Vec::new();
+    for (&(process, id), totals) in uses.iter().take(MAX_GPU_USES) {
+        let Some(gpu) = definitions.agent(process, id) else {
+            continue;
+        };
+        let label = definitions
+            .agent_label(process, id)
+            .cloned()
+            .unwrap_or_default();
+        let device = label
+            .device
+            .map(|device| format!(" as device {device}"))
+            .unwrap_or_default();
+        let name = label
+            .name
+            .map(|name| format!(" ({})", shortened(&name, COMMAND_WIDTH)))
+            .unwrap_or_default();
+        let pid = definitions
+            .process(process)
+            .map_or(0, |process| process.pid);
+        let (kernels, time) = (
+            counted(totals.count(), ["kernel", "kernels"]),
+            duration(totals.total),
+        );
+        lines.push((
+            "Used",
+            format!(
+                "GPU node {} by {pid}{device}{name}: {kernels}, {time}",
+                gpu.node
+            ),
+        ));
+    }
+    if let Some(others @ 1..) = uses.len().checked_sub(MAX_GPU_USES) {
+        lines.push(("", format!("and {} more", count(others as u64))));
     }
     lines
 }

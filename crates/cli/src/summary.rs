@@ -1,10 +1,11 @@
 //! A trace's totals as text for a terminal.
 
+mod running;
 mod table;
 pub mod text;
 
 use wavetap_analysis::{Row, Summary, Totals};
-use wavetap_trace::Direction;
+use wavetap_trace::{Direction, MemoryOperation, domain};
 
 use self::table::Table;
 use self::text::{bytes, count, counted, duration, printable, shortened};
@@ -25,8 +26,29 @@ pub fn render_with(summary: &Summary, detail: Detail) -> String {
     let blocks = [
         headline(summary),
         timed_table(["Kernel", "Dispatches"], &summary.kernels(), detail.rows),
-        timed_table(["Function", "Calls"], &summary.calls(), detail.rows),
-        copy_table(&summary.copies()),
+        timed_table(
+            ["Function", "Calls"],
+            &summary.calls_in(|api| api != domain::RCCL),
+            detail.rows,
+        ),
+        timed_table(
+            ["RCCL function", "Calls"],
+            &summary.calls_in(|api| api == domain::RCCL),
+            detail.rows,
+        ),
+        timed_table(
+            ["Range or mark", "Count"],
+            &summary.spans_in(|api| api != domain::OPENMP),
+            detail.rows,
+        ),
+        timed_table(
+            ["OpenMP construct", "Count"],
+            &summary.spans_in(|api| api == domain::OPENMP),
+            detail.rows,
+        ),
+        copy_table(summary),
+        memory_table(&summary.allocations()),
+        running::render(summary, detail.rows),
         caveats(summary) + &notes(summary, detail.notes),
     ];
     let blocks: Vec<_> = blocks
@@ -47,27 +69,18 @@ pub fn caveats(summary: &Summary) -> String {
         lines += "Lost records: none\n";
     }
     let (dispatches, copies) = (summary.all_dispatches(), summary.all_copies());
-    for (state, dispatches, copies, meaning) in [
-        (
-            "Untimed",
-            dispatches.untimed,
-            copies.untimed,
-            "the GPU gave no usable times",
-        ),
-        (
-            "Unfinished",
-            dispatches.unfinished,
-            copies.unfinished,
-            "the recording ended first",
-        ),
+    let untimed = listed(&[(dispatches.untimed, DISPATCHES), (copies.untimed, COPIES)]);
+    let unfinished = listed(&[
+        (dispatches.unfinished, DISPATCHES),
+        (copies.unfinished, COPIES),
+        (summary.all_calls().unfinished, CALLS),
+        (summary.all_spans().unfinished, RANGES),
+    ]);
+    for (state, amounts, meaning) in [
+        ("Untimed", untimed, "the GPU gave no usable times"),
+        ("Unfinished", unfinished, "the recording ended first"),
     ] {
-        let amounts = [(dispatches, DISPATCHES), (copies, COPIES)];
-        let amounts = amounts.iter().filter(|(amount, _)| *amount > 0);
-        let amounts: Vec<_> = amounts
-            .map(|&(amount, noun)| counted(amount, noun))
-            .collect();
-        if !amounts.is_empty() {
-            let amounts = amounts.join(" and ");
+        if let Some(amounts) = amounts {
             lines += &format!("{state}: {amounts}, counted without a duration ({meaning})\n");
         }
     }
@@ -79,6 +92,8 @@ pub fn caveats(summary: &Summary) -> String {
 
 const DISPATCHES: [&str; 2] = ["kernel dispatch", "kernel dispatches"];
 const COPIES: [&str; 2] = ["copy", "copies"];
+const CALLS: [&str; 2] = ["call", "calls"];
+const RANGES: [&str; 2] = ["range", "ranges"];
 const NAME_WIDTH: usize = 48;
 
 fn headline(summary: &Summary) -> String {
@@ -89,14 +104,43 @@ fn headline(summary: &Summary) -> String {
     let span = summary
         .duration()
         .map(|span| format!(" in {}", duration(span)));
+    let others = listed(&[
+        (
+            summary.all_spans().count(),
+            ["range, mark or construct", "ranges, marks and constructs"],
+        ),
+        (
+            summary.all_allocations().count(),
+            ["memory operation", "memory operations"],
+        ),
+    ])
+    .map(|others| format!("Also {others}.\n"));
+    let nodes = listed(&[(summary.graph_nodes(), ["node", "nodes"])])
+        .map(|nodes| format!("Of the GPU work, graphs ran {nodes}.\n"));
     format!(
-        "Recorded {}, {} and {} from {}{}.\n",
+        "Recorded {}, {} and {} from {}{}.\n{}{}",
         counted(summary.all_dispatches().count(), DISPATCHES),
-        counted(summary.all_calls().count(), ["call", "calls"]),
+        counted(summary.all_calls().count(), CALLS),
         counted(summary.all_copies().count(), COPIES),
         counted(processes, ["process", "processes"]),
         span.unwrap_or_default(),
+        others.unwrap_or_default(),
+        nodes.unwrap_or_default(),
     )
+}
+
+/// The amounts that are not zero, as in `1 call, 2 copies and 3 ranges`.
+fn listed(amounts: &[(u64, [&str; 2])]) -> Option<String> {
+    let amounts = amounts.iter().filter(|(amount, _)| *amount > 0);
+    let mut words: Vec<_> = amounts
+        .map(|&(amount, noun)| counted(amount, noun))
+        .collect();
+    let last = words.pop()?;
+    Some(if words.is_empty() {
+        last
+    } else {
+        format!("{} and {last}", words.join(", "))
+    })
 }
 
 fn timed_table([subject, events]: [&str; 2], rows: &[Row<String>], limit: usize) -> String {
@@ -123,19 +167,52 @@ fn timed_table([subject, events]: [&str; 2], rows: &[Row<String>], limit: usize)
     table.render()
 }
 
-fn copy_table(rows: &[Row<Direction>]) -> String {
-    let mut table = Table::new(["Direction", "Copies", "Total", "Bytes", "Bandwidth"]);
+fn direction_name(direction: Direction) -> &'static str {
+    match direction {
+        Direction::Unknown => "unknown",
+        Direction::HostToHost => "host to host",
+        Direction::HostToDevice => "host to device",
+        Direction::DeviceToHost => "device to host",
+        Direction::DeviceToDevice => "device to device",
+        Direction::Fill => "fill",
+    }
+}
+
+fn memory_table(rows: &[Row<MemoryOperation>]) -> String {
+    let mut table = Table::new(["Memory", "Count", "Total", "Bytes"]);
     for Row { key, totals } in rows {
-        let direction = match key {
-            Direction::Fill => "fill",
-            Direction::Unknown => "unknown",
-            Direction::HostToHost => "host to host",
-            Direction::HostToDevice => "host to device",
-            Direction::DeviceToHost => "device to host",
-            Direction::DeviceToDevice => "device to device",
+        let operation = match key {
+            MemoryOperation::Unknown => "unknown",
+            MemoryOperation::Allocate => "allocate",
+            MemoryOperation::Free => "free",
+            MemoryOperation::VirtualAllocate => "allocate virtual",
+            MemoryOperation::VirtualFree => "free virtual",
+            MemoryOperation::ScratchAllocate => "allocate scratch",
+            MemoryOperation::ScratchFree => "free scratch",
+            MemoryOperation::ScratchReclaim => "reclaim scratch",
         };
         table.add([
-            direction.into(),
+            operation.into(),
+            count(totals.count()),
+            time_cell(totals, totals.total),
+            bytes(totals.bytes),
+        ]);
+    }
+    table.render()
+}
+
+fn copy_table(summary: &Summary) -> String {
+    let mut table = Table::new(["Direction", "Copies", "Total", "Bytes", "Bandwidth"]);
+    for Row { key, totals } in &summary.copies() {
+        let kernels = listed(&[(
+            summary.copies_by_kernels(*key),
+            ["by a kernel", "by kernels"],
+        )]);
+        let kernels = kernels
+            .map(|kernels| format!(" ({kernels})"))
+            .unwrap_or_default();
+        table.add([
+            format!("{}{kernels}", direction_name(*key)),
             count(totals.count()),
             time_cell(totals, totals.total),
             bytes(totals.bytes),

@@ -1,14 +1,26 @@
 //! Traces in other tools' formats, each written in bounded memory. It knows no ring and no runtime.
 
+pub mod chrome;
 pub mod csv;
+mod json;
+mod lanes;
+pub mod legacy;
 mod names;
+mod numbers;
+mod options;
 pub mod pftrace;
 mod sorter;
 mod source;
+mod stash;
+mod stats;
+pub mod summary;
+mod timeline;
+mod view;
 
 use std::io;
 use std::path::{Path, PathBuf};
 
+pub use options::{AgentIndex, ExportOptions, KernelNames};
 pub use source::Source;
 
 #[derive(Debug, thiserror::Error)]

@@ -87,6 +87,20 @@ impl Definitions {
         }
     }
 
+    /// What a span is shown as: a marker's text, or a construct and its place. With no text it is the
+    /// function's name.
+    pub fn span_name<'a>(&'a self, id: FunctionId, text: &'a str) -> Cow<'a, str> {
+        if text.is_empty() {
+            return self.function_name(id);
+        }
+        match self.function(id) {
+            Some(function) if function.domain != domain::MARKER => {
+                format!("{} {text}", function.name).into()
+            }
+            _ => text.into(),
+        }
+    }
+
     pub fn agent(&self, process: ProcessKey, id: AgentId) -> Option<&Agent> {
         self.agents.get(&(process, id))
     }
@@ -98,6 +112,13 @@ impl Definitions {
 
     pub fn kernel(&self, process: ProcessKey, id: KernelId) -> Option<&Kernel> {
         self.kernels.get(&(process, id)).map(|(kernel, _)| kernel)
+    }
+
+    /// The kernel's [own name](Kernel::name) even if it was given another, or nothing if it is unknown.
+    pub fn demangled_name(&self, process: ProcessKey, id: KernelId) -> &str {
+        self.kernels
+            .get(&(process, id))
+            .map_or("", |(kernel, name)| name.get_or_init(|| kernel.name()))
     }
 
     pub fn kernels(&self) -> impl Iterator<Item = &Kernel> {
@@ -134,7 +155,7 @@ impl Definitions {
                 },
                 _,
             )) => name.into(),
-            Some((kernel, name)) => name.get_or_init(|| kernel.name()).as_str().into(),
+            Some(_) => self.demangled_name(process, id).into(),
             None => format!("<unknown kernel {}>", id.0).into(),
         }
     }

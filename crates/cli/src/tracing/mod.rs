@@ -16,7 +16,8 @@ pub fn conclude(recorder: Recorder<TraceFile>, args: &Args) -> anyhow::Result<()
     let path = place.path();
     let shown = path.strip_prefix(".").unwrap_or(&path).to_string_lossy();
     say(&format!("\nWrote {}\n", printable(&shown)));
-    let exported = export::write(&path, &args.formats, &place.folder, &place.prefix);
+    let (formats, options) = export::with_stats(&args.formats, args.stats);
+    let exported = export::write(&path, &formats, &place.folder, &place.prefix, &options);
     say(&format!("\n{}", summary::render(&totals)));
     exported
 }

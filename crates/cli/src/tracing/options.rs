@@ -27,9 +27,13 @@ pub struct Args {
     #[arg(short = 'o', long = "output-file", value_name = "PREFIX", value_parser = parse_prefix)]
     pub prefix: Option<String>,
 
-    /// Formats to write beside the .wavetap file: csv, pftrace
+    /// Formats to write beside the .wavetap file: csv, pftrace, chrome
     #[arg(short = 'f', long = "output-format", value_name = "FORMAT", num_args = 1..)]
     pub formats: Vec<Format>,
+
+    /// Add statistics by name to the CSV and JSON files. Alone it implies `-f csv`
+    #[arg(long, value_name = "BOOL", value_parser = BoolishValueParser::new(), hide_possible_values = true, action = ArgAction::Set, num_args = 0..=1, require_equals = true, default_value = "false", hide_default_value = true, default_missing_value = "true")]
+    pub stats: bool,
 
     /// What a thread does when it outruns wavetap [default: wait for record, drop for attach]
     #[arg(long, value_enum, value_name = "ACTION", ignore_case = true)]
@@ -124,6 +128,7 @@ impl FromArgMatches for Sources {
 pub fn join_boolean_values(arguments: impl Iterator<Item = OsString>) -> Vec<OsString> {
     let is_flag = |word: &OsString| {
         word == "--attach-children"
+            || word == "--stats"
             || SWITCHES.iter().any(|flag| {
                 *word == *format!("--{}", flag.long)
                     || flag

@@ -8,17 +8,19 @@ use wavetap_devkit::{Finished, perfetto, run, workspace_root};
 use wavetap_trace::*;
 
 const WAVETAP: &str = env!("CARGO_BIN_EXE_wavetap");
-const CSV_FILES: [&str; 5] = [
+const CSV_FILES: [&str; 7] = [
     "agent_info",
     "hip_api_trace",
     "hsa_api_trace",
     "kernel_trace",
+    "marker_api_trace",
     "memory_copy_trace",
+    "scratch_memory_trace",
 ];
 const CAVEATS: &str = "\
 Lost records: 1,200 calls (the ring was full)
 Untimed: 1 kernel dispatch, counted without a duration (the GPU gave no usable times)
-Unfinished: 1 kernel dispatch, counted without a duration (the recording ended first)
+Unfinished: 1 kernel dispatch and 1 call, counted without a duration (the recording ended first)
 GPU times are simulated: they come from the virtual GPU, not from hardware.
 ";
 
@@ -99,19 +101,32 @@ Host     node7 (attached by wavetap 0.1.0)
 Sources  hip-trace, kernel-trace
 Process  4242: ./app a "b"\né
 GPU      1 x gfx942 (Virtual GPU)
+Used     GPU node 2 by 4242 as device 0 (left): 3 kernels, 4.00 us
 
-Recorded 3 kernel dispatches, 3 calls and 1 copy from 1 process in 10.0 us.
+Recorded 3 kernel dispatches, 4 calls and 1 copy from 1 process in 10.0 us.
+Also 1 range, mark or construct and 1 memory operation.
+Of the GPU work, graphs ran 3 nodes.
 
 Kernel              Dispatches    Total     Mean      Min      Max
 scale(float*, int)           3  4.00 us  4.00 us  4.00 us  4.00 us
 
 Function                    Calls    Total     Mean      Min      Max
 hipMemcpy                       1  6.00 us  6.00 us  6.00 us  6.00 us
-hipLaunchKernel                 1  1.50 us  1.50 us  1.50 us  1.50 us
+hipLaunchKernel                 2  1.50 us  1.50 us  1.50 us  1.50 us
 hsa_signal_store_screlease      1   100 ns   100 ns   100 ns   100 ns
 
-Direction       Copies    Total    Bytes  Bandwidth
-device to host       1  2.00 us  50.0 kB  25.0 GB/s
+Range or mark  Count    Total     Mean      Min      Max
+step               1  9.00 us  9.00 us  9.00 us  9.00 us
+
+Direction                       Copies    Total    Bytes  Bandwidth
+device to host (1 by a kernel)       1  2.00 us  50.0 kB  25.0 GB/s
+
+Memory            Count   Total    Bytes
+allocate scratch      1  100 ns  8.59 GB
+
+Still running when the recording ended:
+  kernel scale(float*, int) on stream 2, submitted 800 ns before the end by thread 4243 of pid 4242
+  call hipLaunchKernel, entered 850 ns before the end by thread 4243 of pid 4242
 "#;
     let note = "Note (pid 4242): HSA was already running\n";
     assert_eq!(report.stdout, format!("{tables}\n{CAVEATS}{note}"));
@@ -173,6 +188,7 @@ fn an_export_names_its_files_and_what_is_missing() {
     files.push("app_results.pftrace".into());
     let named: String = files.iter().map(|file| format!("Wrote {file}\n")).collect();
     assert_eq!(export.stderr, named + CAVEATS);
+    files.sort();
     assert_eq!(folder.files_in(".")[1..], files);
 
     let kernels = csv::Reader::from_path(folder.path("app_kernel_trace.csv")).unwrap();

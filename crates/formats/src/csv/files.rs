@@ -18,7 +18,8 @@ const BUFFER_BYTES: usize = 1 << 20;
 pub struct Table {
     pub subject: &'static str,
     pub form: &'static str,
-    pub header: fn(&mut Row),
+    /// The columns, as runs of names with spaces between.
+    pub header: [&'static str; 3],
 }
 
 /// Appends cells to a line.
@@ -46,9 +47,12 @@ impl Row<'_> {
     }
 
     pub fn number(&mut self, number: impl Into<u64>) -> &mut Self {
-        let mut digits = itoa::Buffer::new();
-        self.0
-            .extend_from_slice(digits.format(number.into()).as_bytes());
+        self.bare(itoa::Buffer::new().format(number.into()))
+    }
+
+    /// A number that is already spelled out.
+    pub fn bare(&mut self, number: &str) -> &mut Self {
+        self.0.extend_from_slice(number.as_bytes());
         self.0.push(b',');
         self
     }
@@ -63,7 +67,7 @@ impl Row<'_> {
 pub struct Files<'a> {
     folder: &'a Path,
     prefixes: &'a BTreeMap<ProcessKey, String>,
-    files: BTreeMap<(ProcessKey, &'static str), (PathBuf, Vec<u8>)>,
+    files: BTreeMap<(ProcessKey, &'static str, &'static str), (PathBuf, Vec<u8>)>,
     buffered: usize,
 }
 
@@ -92,12 +96,14 @@ impl<'a> Files<'a> {
             form,
             header,
         } = table;
-        let (_, buffer) = match self.files.entry((process, subject)) {
+        let (_, buffer) = match self.files.entry((process, subject, form)) {
             Entry::Occupied(file) => file.into_mut(),
             Entry::Vacant(file) => {
                 let path = self.folder.join(format!("{prefix}_{subject}_{form}.csv"));
                 let mut line = Vec::new();
-                put_line(&mut line, header);
+                put_line(&mut line, |row| {
+                    row.texts(header.into_iter().flat_map(str::split_whitespace));
+                });
                 std::fs::write(&path, line).map_err(ExportError::writing(&path))?;
                 file.insert((path, Vec::new()))
             }
@@ -131,7 +137,7 @@ impl<'a> Files<'a> {
 }
 
 /// Returns the line's length.
-fn put_line(buffer: &mut Vec<u8>, cells: impl FnOnce(&mut Row)) -> usize {
+pub fn put_line(buffer: &mut Vec<u8>, cells: impl FnOnce(&mut Row)) -> usize {
     let start = buffer.len();
     cells(&mut Row(buffer));
     // Every cell ends with a comma.

@@ -1,48 +1,54 @@
 //! rocprofv3's CSV files: one for each process and kind of record.
 
-mod files;
+pub(crate) mod files;
 mod tables;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use wavetap_trace::{ProcessKey, Record};
+use wavetap_trace::ProcessKey;
 
 use self::files::Files;
-use crate::{ExportError, Source, names};
+use crate::stats::{self, Stats};
+use crate::view::View;
+use crate::{ExportError, ExportOptions, Source};
 
 /// Writes `<prefix>_kernel_trace.csv` and its fellows in `folder`, and returns their paths.
-pub fn write(source: &Source, folder: &Path, prefix: &str) -> Result<Vec<PathBuf>, ExportError> {
-    let definitions = source.summary().definitions();
+pub fn write(
+    source: &Source,
+    folder: &Path,
+    prefix: &str,
+    options: &ExportOptions,
+) -> Result<Vec<PathBuf>, ExportError> {
+    let view = View::new(source, options);
     let prefixes = prefixes(source, prefix);
     let mut files = Files::new(folder, &prefixes);
-    for record in source.records()? {
-        match &record? {
-            Record::Call(call) | Record::CallWithValues(call, _) => {
-                let kind = names::call_kind(definitions, call.function);
-                files.add_row(call.process, tables::calls(kind), |row| {
-                    tables::call_row(row, definitions, kind, call);
-                })?;
-            }
-            Record::Dispatch(dispatch) => {
-                files.add_row(dispatch.origin.process, tables::KERNELS, |row| {
-                    tables::kernel_row(row, definitions, dispatch);
-                })?;
-            }
-            Record::Copy(copy) => {
-                files.add_row(copy.origin.process, tables::COPIES, |row| {
-                    tables::copy_row(row, copy);
-                })?;
-            }
-            _ => {}
-        }
-    }
-    let mut agents: Vec<_> = definitions.agents().collect();
+    view.each_event(|event| {
+        files.add_row(event.process, tables::trace(event.kind.domain), |row| {
+            tables::event_row(row, &view, event)
+        })
+    })?;
+    let mut agents: Vec<_> = view.definitions.agents().collect();
     agents.sort_by_key(|agent| agent.node);
     for agent in agents {
         files.add_row(agent.process, tables::AGENTS, |row| {
             tables::agent_row(row, agent)
         })?;
+    }
+    if options.stats {
+        let stats = Stats::collect(&view)?;
+        for &process in prefixes.keys() {
+            let domains = stats.domains(process).into_iter();
+            let own = domains.map(|domain| (domain.file(), stats.rows(&[process], &[domain])));
+            for (subject, rows) in own.chain([("domain", stats.by_domain(process))]) {
+                let total = stats::sum(&rows).total;
+                for line in &rows {
+                    files.add_row(process, tables::stats(subject), |row| {
+                        tables::stats_row(row, line, total)
+                    })?;
+                }
+            }
+        }
     }
     files.finish()
 }

@@ -41,6 +41,16 @@ pub struct TrackDescriptor {
     pub thread: Option<ThreadDescriptor>,
     #[prost(uint64, tag = "5")]
     pub parent_uuid: u64,
+    #[prost(message, optional, tag = "8")]
+    pub counter: Option<CounterDescriptor>,
+}
+
+pub const UNIT_BYTES: u32 = 3;
+
+#[derive(Message)]
+pub struct CounterDescriptor {
+    #[prost(uint32, tag = "3")]
+    pub unit: u32,
 }
 
 #[derive(Message)]
@@ -67,6 +77,7 @@ pub struct ThreadDescriptor {
 
 pub const SLICE_BEGIN: u32 = 1;
 pub const SLICE_END: u32 = 2;
+pub const COUNTER: u32 = 4;
 
 #[derive(Message)]
 pub struct TrackEvent {
@@ -81,6 +92,10 @@ pub struct TrackEvent {
     pub name_iid: u64,
     #[prost(uint64, tag = "11")]
     pub track_uuid: u64,
+    #[prost(string, optional, tag = "23")]
+    pub name: Option<String>,
+    #[prost(int64, optional, tag = "30")]
+    pub counter_value: Option<i64>,
     #[prost(fixed64, repeated, packed = "false", tag = "47")]
     pub flow_ids: Vec<u64>,
     /// A repeated field, of which we write at most one.

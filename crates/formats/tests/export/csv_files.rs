@@ -7,7 +7,7 @@ use crate::*;
 /// The contents of each file, by name.
 fn exported(source: &Source) -> BTreeMap<String, String> {
     let folder = tempfile::tempdir().unwrap();
-    let paths = csv::write(source, folder.path(), "p").unwrap();
+    let paths = csv::write(source, folder.path(), "p", &Default::default()).unwrap();
     assert_eq!(folder.path().read_dir().unwrap().count(), paths.len());
     let name = |path: &PathBuf| path.file_name().unwrap().to_str().unwrap().to_owned();
     paths
@@ -25,7 +25,7 @@ fn column(file: &str, name: &str) -> Vec<String> {
 #[test]
 fn every_value_is_in_its_column() {
     let files = exported(&Source::open(&fixture()).unwrap());
-    assert_eq!(files.len(), 5);
+    assert_eq!(files.len(), 7);
     let rows = |name: &str| files[name].split_once('\n').unwrap().1;
     assert_eq!(
         rows("p_kernel_trace.csv"),
@@ -38,6 +38,7 @@ fn every_value_is_in_its_column() {
         rows("p_hip_api_trace.csv"),
         r#""HIP_RUNTIME_API_EXT","hipLaunchKernel",4242,4243,1,86400000001000,86400000002500
 "HIP_RUNTIME_API_EXT","hipMemcpy",4242,4243,3,86400000003000,86400000009000
+"HIP_RUNTIME_API_EXT","hipLaunchKernel",4242,4243,9,86400000009150,86400000010000
 "#
     );
     assert_eq!(
@@ -48,6 +49,15 @@ fn every_value_is_in_its_column() {
     assert_eq!(
         rows("p_memory_copy_trace.csv"),
         r#""MEMORY_COPY","MEMORY_COPY_DEVICE_TO_HOST",2,"Agent 1","Agent 0",3,86400000006000,86400000008000
+"#
+    );
+    assert_eq!(
+        rows("p_marker_api_trace.csv"),
+        "\"MARKER_CORE_RANGE_API\",\"step\",4242,4243,4,86400000000500,86400000009500\n"
+    );
+    assert_eq!(
+        rows("p_scratch_memory_trace.csv"),
+        r#""SCRATCH_MEMORY","SCRATCH_MEMORY_ALLOC","Agent 1",3,4243,2,86400000001400,86400000001500,8589934592
 "#
     );
     for (name, value) in [

@@ -9,7 +9,7 @@ const ARROWS: &str = "from flow join slice a on a.id = slice_out join slice b on
 #[track_caller]
 fn assert_answers(source: &Source, expected: &[(&str, &[&str])]) {
     let folder = tempfile::tempdir().unwrap();
-    let path = pftrace::write(source, folder.path(), "p").unwrap();
+    let path = pftrace::write(source, folder.path(), "p", &Default::default()).unwrap();
     assert_eq!(path, folder.path().join("p_results.pftrace"));
     assert_eq!(folder.path().read_dir().unwrap().count(), 1);
     let queries: Vec<_> = expected.iter().map(|&(sql, _)| sql).collect();
@@ -38,12 +38,15 @@ fn slices_have_their_tracks_and_annotations() {
             (
                 slices,
                 &[
+                    "500 9000 0 marker_api step THREAD 4243 RANGES",
                     "1000 1500 0 hip_api hipLaunchKernel worker",
                     "1200 100 1 hsa_api hsa_signal_store_screlease worker",
+                    "1400 100 0 scratch_memory SCRATCH_MEMORY_ALLOC THREAD 4243 MEMORY",
                     "2000 4000 0 kernel_dispatch scale(float*, int) STREAM [\" 2 \"] ",
                     "3000 6000 0 hip_api hipMemcpy worker",
                     "6000 2000 0 memory_copy MEMORY_COPY_DEVICE_TO_HOST STREAM [\" 2 \"] ",
                     "9100 0 0 kernel_dispatch scale(float*, int) STREAM [\" 2 \"] ",
+                    "9150 850 0 hip_api hipLaunchKernel worker",
                     "9200 0 0 kernel_dispatch scale(float*, int) STREAM [\" 2 \"] ",
                 ],
             ),
@@ -52,6 +55,7 @@ fn slices_have_their_tracks_and_annotations() {
                 &[
                     "hipLaunchKernel scale(float*, int)",
                     "hipMemcpy MEMORY_COPY_DEVICE_TO_HOST",
+                    "hipLaunchKernel scale(float*, int)",
                 ],
             ),
             (
@@ -65,16 +69,34 @@ fn slices_have_their_tracks_and_annotations() {
                 &annotations(2000),
                 &[
                     "Accum_VGPR_Count=4 LDS_Block_Size=1024 SGPR_Count=16 Scratch_Size=24 \
-                VGPR_Count=12 agent=Agent-1 agent_type=GPU begin_ns=86400000002000 corr_id=1 \
-                delta_ns=4000 dispatch_id=1 end_ns=86400000006000 grid_size=30720 kernel_id=1 kind=11 \
-                lds_bytes=1624 queue=2 stream_ID=2 tid=4243 workgroup_size=128",
+                VGPR_Count=12 agent=Agent-1 agent_name=left agent_type=GPU begin_ns=86400000002000 \
+                corr_id=1 delta_ns=4000 device=0 dispatch_id=1 end_ns=86400000006000 \
+                graph_exec_id=6 graph_node_id=7 grid_size=30720 kernel_id=1 kind=11 \
+                lds_bytes=1624 queue=2 span_id=4 stream_ID=2 tid=4243 workgroup_size=128",
                 ],
             ),
             (
                 &annotations(6000),
                 &[
                     "begin_ns=86400000006000 copy_bytes=50000 corr_id=3 delta_ns=2000 \
-                dst_agent=0 end_ns=86400000008000 kind=10 operation=3 src_agent=1 stream_ID=2 tid=4243",
+                dispatch_id=2 dst_agent=0 end_ns=86400000008000 graph_exec_id=6 graph_node_id=7 \
+                kind=10 operation=3 span_id=4 src_agent=1 stream_ID=2 tid=4243",
+                ],
+            ),
+            (
+                &annotations(3000),
+                &[
+                    "ancestor_id=0 arg_dst=0x7f00 arg_extent={4, 2, 1} arg_return=-1 arg_scale=1.5 \
+                arg_wait=true begin_ns=86400000003000 corr_id=3 delta_ns=6000 end_ns=86400000009000 \
+                kind=21 operation=7 stream_ID=2 tid=4243",
+                ],
+            ),
+            (
+                "select name, ts % 1000000, cast(value as int) from counter join counter_track t on t.id = track_id order by ts",
+                &[
+                    "SCRATCH MEMORY on Agent [1] (GPU) 1500 8589934592",
+                    "COPY BYTES to Agent [0] (UNK) 6000 50000",
+                    "COPY BYTES to Agent [0] (UNK) 8000 0",
                 ],
             ),
             (

@@ -10,10 +10,9 @@ use std::io;
 
 use wavetap_trace::{Call, ProcessKey};
 
-use super::packets::{Begin, Track};
-use super::proto::{ThreadDescriptor, TrackDescriptor};
+use super::canvas::{Begin, Track, TrackKind};
 use super::{Launch, Timeline};
-use crate::names;
+use crate::names::Domain;
 
 /// Beyond this many, only the calls that began first are still held: no other can begin with the
 /// outermost call.
@@ -27,7 +26,7 @@ pub struct Threads {
 struct Thread {
     track: Track,
     /// Inner calls of one outermost call, whose ends are written and whose beginnings are not.
-    held: Vec<Call>,
+    held: Vec<(Call, Vec<u64>)>,
 }
 
 impl Threads {
@@ -35,6 +34,7 @@ impl Threads {
         &mut self,
         timeline: &mut Timeline,
         call: Call,
+        values: &[u64],
         launch: Option<Launch>,
     ) -> io::Result<()> {
         let thread = match self.threads.entry((call.process, call.tid)) {
@@ -42,26 +42,27 @@ impl Threads {
             Entry::Vacant(thread) => thread.insert(Thread::new(timeline, call.process, call.tid)?),
         };
         // The outermost call never arrives if its API was not traced.
-        let related = |held: &Call| [call.ancestor, call.correlation].contains(&held.ancestor);
+        let related =
+            |(held, _): &(Call, _)| [call.ancestor, call.correlation].contains(&held.ancestor);
         if !thread.held.first().is_none_or(related) {
             thread.release(timeline, 0)?;
         }
         if call.ancestor == 0 || call.end <= call.start {
-            begin(timeline, thread.track, &call, launch)?;
+            begin(timeline, thread.track, &call, values, launch)?;
         } else {
-            thread.held.push(call);
+            thread.held.push((call, values.to_vec()));
         }
         timeline
-            .packets
+            .canvas
             .end(thread.track, call.end.max(call.start))?;
         if call.ancestor == 0 {
             thread.release(timeline, 0)?;
         } else if thread.held.len() > MAX_HELD {
-            let first = thread.held[0].start;
+            let first = thread.held[0].0.start;
             let together = thread
                 .held
                 .iter()
-                .take_while(|held| held.start == first)
+                .take_while(|(held, _)| held.start == first)
                 .count();
             thread.release(timeline, together.min(MAX_HELD / 2))?;
         }
@@ -77,22 +78,18 @@ impl Threads {
 
 impl Thread {
     fn new(timeline: &mut Timeline, process: ProcessKey, tid: u32) -> io::Result<Self> {
-        let name = timeline
+        let view = timeline.view;
+        let name = view
             .definitions
             .thread_name(process, tid)
             .unwrap_or("THREAD");
-        let thread = Some(ThreadDescriptor {
-            pid: timeline.pid(process),
-            tid,
-            thread_name: name.into(),
-        });
-        let track = timeline.track(
+        let (pid, process) = (view.pid(process), timeline.process(process)?);
+        let track = timeline.canvas.track(TrackKind::Thread {
             process,
-            TrackDescriptor {
-                thread,
-                ..Default::default()
-            },
-        )?;
+            pid,
+            tid,
+            name,
+        })?;
         Ok(Self {
             track,
             held: Vec::new(),
@@ -101,8 +98,8 @@ impl Thread {
 
     /// Writes the beginnings of all held calls but the first `keep`.
     fn release(&mut self, timeline: &mut Timeline, keep: usize) -> io::Result<()> {
-        for call in self.held.drain(keep..).rev() {
-            begin(timeline, self.track, &call, None)?;
+        for (call, values) in self.held.drain(keep..).rev() {
+            begin(timeline, self.track, &call, &values, None)?;
         }
         self.held.shrink_to(8);
         Ok(())
@@ -113,25 +110,21 @@ fn begin(
     timeline: &mut Timeline,
     track: Track,
     call: &Call,
+    values: &[u64],
     launch: Option<Launch>,
 ) -> io::Result<()> {
-    let definitions = timeline.definitions;
-    let kind = names::call_kind(definitions, call.function);
-    let packets = timeline
-        .annotate_times(call.start, call.end)
-        .number("kind", kind.id)
-        .number("tid", call.tid)
-        .number("corr_id", call.correlation)
-        .number("operation", call.function.0)
-        .number("ancestor_id", call.ancestor);
-    if kind.category == names::HIP_CATEGORY {
-        packets.number("stream_ID", launch.map_or(0, |launch| launch.stream));
+    let kind = timeline.annotate_call(call, values);
+    if kind.domain == Domain::Hip {
+        timeline
+            .canvas
+            .number("stream_ID", launch.map_or(0, |launch| launch.stream));
     }
-    packets.begin(Begin {
+    timeline.canvas.begin(Begin {
         track,
         time: call.start,
-        category: kind.category,
-        name: &definitions.function_name(call.function),
+        end: call.end.max(call.start),
+        category: kind.domain.category(),
+        name: &timeline.view.definitions.function_name(call.function),
         arrows_out: launch.map_or(0..0, |launch| launch.first_arrow..launch.end_arrow),
         arrow_in: 0,
     })

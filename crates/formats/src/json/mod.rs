@@ -1,0 +1,5 @@
+//! JSON.
+
+mod text;
+
+pub(crate) use self::text::Text;

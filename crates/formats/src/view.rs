@@ -1,0 +1,230 @@
+//! A trace as the options name it, with its events in the one shape that the formats share.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+
+use wavetap_trace::*;
+
+use crate::names::{self, Kind};
+use crate::{AgentIndex, ExportError, ExportOptions, KernelNames, Source};
+
+pub struct View<'a> {
+    pub source: &'a Source,
+    pub options: &'a ExportOptions,
+    pub definitions: &'a Definitions,
+    kinds: BTreeMap<FunctionId, &'static Kind>,
+    type_indexes: BTreeMap<(ProcessKey, AgentId), u32>,
+}
+
+pub struct Event<'a> {
+    pub kind: &'static Kind,
+    /// As the CSV files and statistics have it.
+    pub name: Cow<'a, str>,
+    pub process: ProcessKey,
+    pub tid: u32,
+    pub correlation: u64,
+    /// GPU work without times begins and ends when it was submitted. It is then counted, and changes
+    /// neither a sum of durations nor the span of the trace.
+    pub start: u64,
+    pub end: u64,
+    /// `untimed` or `unfinished`, if the times are not those of a finished event.
+    pub timing: Option<&'static str>,
+    pub detail: Detail<'a>,
+}
+
+#[derive(Clone, Copy)]
+pub enum Detail<'a> {
+    /// A call or a span, with its values and the span's own text.
+    Host(&'a Call, &'a [u64], Option<&'a Span>),
+    Dispatch(&'a Dispatch),
+    Copy(&'a MemoryCopy),
+    Allocation(&'a Allocation),
+}
+
+pub const UNFINISHED: &str = "unfinished";
+pub const UNTIMED: &str = "untimed";
+
+impl<'a> View<'a> {
+    pub fn new(source: &'a Source, options: &'a ExportOptions) -> Self {
+        let definitions = source.summary().definitions();
+        let kinds = definitions
+            .functions()
+            .map(|function| (function.id, names::call_kind(function)));
+        let mut counts = BTreeMap::new();
+        let type_indexes = definitions.agents().map(|agent| {
+            let count = counts
+                .entry((agent.process, names::agent_type(agent.kind)))
+                .or_insert(0);
+            *count += 1;
+            ((agent.process, agent.id), *count - 1)
+        });
+        Self {
+            source,
+            options,
+            definitions,
+            kinds: kinds.collect(),
+            type_indexes: type_indexes.collect(),
+        }
+    }
+
+    /// Reads the trace once.
+    pub fn each_event(
+        &self,
+        mut visit: impl FnMut(&Event) -> Result<(), ExportError>,
+    ) -> Result<(), ExportError> {
+        for record in self.source.records()? {
+            if let Some(event) = self.event(&record?) {
+                visit(&event)?;
+            }
+        }
+        Ok(())
+    }
+
+    pub fn event<'e>(&'e self, record: &'e Record) -> Option<Event<'e>> {
+        let host = |call: &'e Call, values, span: Option<&'e Span>| Event {
+            kind: self.call_kind(call.function),
+            name: self
+                .definitions
+                .span_name(call.function, span.map_or("", |span| &span.name)),
+            process: call.process,
+            tid: call.tid,
+            correlation: call.correlation,
+            start: call.start,
+            end: call.end.max(call.start),
+            timing: call.unfinished.then_some(UNFINISHED),
+            detail: Detail::Host(call, values, span),
+        };
+        let work = |kind, name, origin: &Origin, timing, detail| {
+            let (start, end, timing) = match timing {
+                Timing::Timed { start, end } => (start, end.max(start), None),
+                Timing::Untimed => (origin.submitted, origin.submitted, Some(UNTIMED)),
+                Timing::Unfinished => (origin.submitted, origin.submitted, Some(UNFINISHED)),
+            };
+            let &Origin {
+                process,
+                tid,
+                correlation,
+                ..
+            } = origin;
+            Event {
+                kind,
+                name,
+                process,
+                tid,
+                correlation,
+                start,
+                end,
+                timing,
+                detail,
+            }
+        };
+        Some(match record {
+            Record::Call(call) => host(call, &[], None),
+            Record::CallWithValues(call, values) => host(call, values, None),
+            Record::Span(span) => host(&span.call, &span.values, Some(span)),
+            Record::Dispatch(dispatch) => {
+                let name = self.kernel_name(dispatch.origin.process, dispatch.kernel);
+                work(
+                    &names::KERNEL_DISPATCH,
+                    name,
+                    &dispatch.origin,
+                    dispatch.timing,
+                    Detail::Dispatch(dispatch),
+                )
+            }
+            Record::Copy(copy) => {
+                let name = names::COPY_OPERATIONS[names::copy_operation(copy.direction)];
+                work(
+                    &names::MEMORY_COPY,
+                    name.into(),
+                    &copy.origin,
+                    copy.timing,
+                    Detail::Copy(copy),
+                )
+            }
+            Record::Allocation(allocation) => {
+                let (kind, _, name) = names::memory_operation(allocation.operation);
+                let timing = Timing::Timed {
+                    start: allocation.origin.submitted,
+                    end: allocation.end,
+                };
+                work(
+                    kind,
+                    name.into(),
+                    &allocation.origin,
+                    timing,
+                    Detail::Allocation(allocation),
+                )
+            }
+            _ => return None,
+        })
+    }
+
+    /// There is a kind too for a function whose definition a damaged trace has lost.
+    pub fn call_kind(&self, id: FunctionId) -> &'static Kind {
+        self.kinds.get(&id).copied().unwrap_or(&names::OTHER_API)
+    }
+
+    pub fn arguments<'v>(
+        &'v self,
+        id: FunctionId,
+        values: &'v [u64],
+    ) -> impl Iterator<Item = Argument<'v>> {
+        let function = (!values.is_empty())
+            .then(|| self.definitions.function(id))
+            .flatten();
+        function
+            .into_iter()
+            .flat_map(|function| function.arguments(values))
+    }
+
+    pub fn pid(&self, key: ProcessKey) -> u32 {
+        self.definitions
+            .process(key)
+            .map_or(0, |process| process.pid)
+    }
+
+    pub fn kernel_name(&self, process: ProcessKey, id: KernelId) -> Cow<'a, str> {
+        let kernel = self.definitions.kernel(process, id);
+        match (
+            self.options.kernel_names,
+            kernel.filter(|kernel| kernel.rename.is_none()),
+        ) {
+            (KernelNames::Mangled, Some(kernel)) => kernel.symbol.as_str().into(),
+            (KernelNames::Truncated, Some(_)) => {
+                names::truncated(self.definitions.demangled_name(process, id)).into()
+            }
+            _ => self.definitions.kernel_name(process, id),
+        }
+    }
+
+    /// `CPU`, `GPU` or `UNK`.
+    pub fn agent_type(&self, process: ProcessKey, id: AgentId) -> &'static str {
+        let agent = self.definitions.agent(process, id);
+        names::agent_type(agent.map_or(AgentKind::Other, |agent| agent.kind))
+    }
+
+    pub fn type_index(&self, process: ProcessKey, id: AgentId) -> u32 {
+        self.type_indexes
+            .get(&(process, id))
+            .copied()
+            .unwrap_or(id.0)
+    }
+
+    pub fn node(&self, process: ProcessKey, id: AgentId) -> u32 {
+        self.definitions
+            .agent(process, id)
+            .map_or(id.0, |agent| agent.node)
+    }
+
+    /// The two halves of a name such as `Agent 2` or `GPU 0`.
+    pub fn agent_index(&self, process: ProcessKey, id: AgentId) -> (&'static str, u32) {
+        match self.options.agent_index {
+            AgentIndex::Absolute => ("Agent", self.node(process, id)),
+            AgentIndex::Relative => ("Agent", id.0),
+            AgentIndex::TypeRelative => {
+                (self.agent_type(process, id), self.type_index(process, id))
+            }
+        }
+    }
+}
