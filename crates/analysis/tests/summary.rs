@@ -17,7 +17,14 @@ fn lasting(duration: u64) -> Timing {
 }
 
 fn timed(timed: u64, total: u64, min: u64, max: u64) -> Totals {
+    // No test has more than two timed events.
+    let square = |time: u64| u128::from(time).pow(2);
     Totals {
+        squares: if timed == 1 {
+            square(min)
+        } else {
+            square(min).saturating_add(square(max))
+        },
         timed,
         total,
         min,
