@@ -75,7 +75,7 @@ fn write_files(
         let source = Source::open(&place.path())?;
         for format in &settings.formats {
             format
-                .write(&source, &place)?
+                .write(&source, &place, &Default::default())?
                 .iter()
                 .for_each(|path| announce(path));
         }
