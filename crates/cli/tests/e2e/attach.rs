@@ -259,12 +259,7 @@ fn recording_begins_when_the_runtime_starts() {
 
 #[test]
 fn a_runtime_that_is_loaded_privately_after_the_start_is_found() {
-    let toolchain = Toolchain::get();
-    let library = toolchain.hip_program(
-        program_source("workload.hip"),
-        &[toolchain.arch()],
-        &["-shared", "-fPIC"],
-    );
+    let library = crate::processes::workload_library();
     let loader = c_program(program_source("late_loader.c"), &["-ldl"]);
     for mode in job::modes() {
         let mut job = job::Job::of(&loader, mode, &["--kernel-trace"]);

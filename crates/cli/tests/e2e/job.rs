@@ -3,7 +3,7 @@
 use std::ffi::OsStr;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Command, ExitStatus};
 
 use tempfile::TempDir;
 use wavetap_devkit::{Child, Finished, Toolchain, workspace_root};
@@ -247,18 +247,26 @@ impl Job {
 
     /// Sends a command that ends the program. Gives how it ended, as its parent saw it.
     #[track_caller]
-    pub fn end_with(mut self, command: &str) -> (std::process::ExitStatus, Loaded) {
+    pub fn end_with(mut self, command: &str) -> (ExitStatus, Loaded) {
         self.program.child.send_line(command);
         self.ended()
     }
 
     #[track_caller]
-    pub fn ended(self) -> (std::process::ExitStatus, Loaded) {
+    pub fn ended(self) -> (ExitStatus, Loaded) {
+        let (status, log, out) = self.ended_unchecked();
+        (status, out.load().with_log(log))
+    }
+
+    /// Gives the program's status, what wavetap printed, and its files.
+    #[track_caller]
+    pub fn ended_unchecked(self) -> (ExitStatus, Finished, Out) {
         let finished = self.program.child.wait();
-        let status = finished.status;
         match self.recording {
-            Recording::Launched(out) => (status, out.load().with_log(finished)),
-            Recording::Attached(attachment) => (status, attachment.ended()),
+            Recording::Launched(out) => (finished.status, finished, out),
+            Recording::Attached(Attachment { wavetap, out }) => {
+                (finished.status, wavetap.wait().assert_success(), out)
+            }
         }
     }
 }

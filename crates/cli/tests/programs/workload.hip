@@ -140,6 +140,23 @@ void churn() {
   }
 }
 
+// Writes noise over the start of the memory shared with the profiler, and over its first rings.
+void scribble(long seed) {
+  srandom(seed);
+  FILE* maps = fopen("/proc/self/maps", "r");
+  unsigned long start = 0, end = 0;
+  char line[512];
+  while (end - start < 1ul << 30 || !strstr(line, "memfd:") || strstr(line, "wavetap-gpu")) {
+    EXPECT(fgets(line, sizeof line, maps));
+    sscanf(line, "%lx-%lx", &start, &end);
+  }
+  fclose(maps);
+  // The first page is left alone for even seeds: noise there soon ends the recording.
+  for (auto* word = (unsigned long*)start + (seed % 2 ? 0 : 512); word < (unsigned long*)(start + (4 << 20)); ++word) {
+    if (random() % (1 + seed) == 0) *word = random() % 3 ? random() * random() : random() % 64;
+  }
+}
+
 unsigned long now() {
   timespec time;
   clock_gettime(CLOCK_BOOTTIME, &time);
@@ -226,6 +243,18 @@ int main(int argc, char** argv) {
         if (child == 0) make_calls(b), _exit(0);
         EXPECT(waitpid(child, &status, 0) == child && status == 0);
       }
+    } else if (command == "fork-while-calling") {
+      // Four threads make `b` calls each, while `a` children make one call and exit or are killed.
+      std::thread callers([&] { on_threads(4, [&] { make_calls(b); }); });
+      for (long i = 0; i < a; ++i) {
+        int status = -1;
+        pid_t child = fork();
+        if (child == 0) make_calls(1), i % 2 ? raise(SIGTERM) : 0, _exit(0);
+        EXPECT(waitpid(child, &status, 0) == child && status == (i % 2 ? SIGTERM : 0));
+      }
+      callers.join();
+    } else if (command == "scribble") {
+      scribble(a);
     } else if (command == "exec") {
       execv("/proc/self/exe", argv);
     } else if (command == "exit") {
