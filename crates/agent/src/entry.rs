@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use wavetap_wire::{Channel, Sources};
 
-use crate::link::notice;
+use crate::link::{fork, notice};
 use crate::process::{self, guarded};
 use crate::service::{self, Runtime};
 use crate::{hip, thread};
@@ -27,6 +27,7 @@ extern "C" fn constructor() {
     guarded(|| {
         process::initialize();
         thread::initialize();
+        fork::initialize();
         if !process::is_usable() || !service::note_recorder() {
             return;
         }

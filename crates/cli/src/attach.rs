@@ -1,12 +1,11 @@
 //! `wavetap attach`: traces a running process until Enter, a signal or a duration.
 
-use std::collections::BTreeSet;
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use clap::builder::BoolishValueParser;
 use wavetap_embed::Library;
-use wavetap_recorder::{Recorder, Target, Wake, WhenFull};
+use wavetap_recorder::{Recorder, Targets, Wake, WhenFull};
 
 use crate::ending::{self, Input};
 use crate::say;
@@ -44,11 +43,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    // Every process is inspected before any is touched.
-    let targets = BTreeSet::from_iter(&args.pids)
-        .into_iter()
-        .map(|&pid| Target::open(pid));
-    let targets = targets.collect::<Result<Vec<_>, _>>()?;
+    let targets = Targets::open(&args.pids, args.attach_children)?;
     let pid = args.pids[0];
     let prefix = args
         .tracing
@@ -61,14 +56,13 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let mut options = args.tracing.options(WhenFull::Drop);
     options.allow_unchecked_seccomp = args.allow_unchecked_seccomp;
     let mut recorder = Recorder::for_attach(&options, file)?;
-    for target in &targets {
-        let waiting = match recorder.attach(target, Library::Agent.bytes())? {
+    for process in recorder.attach(targets, Library::Agent.bytes())? {
+        let waiting = match process.has_started_gpu {
             true => "",
             false => " It has not started a GPU runtime; recording begins when it does.",
         };
-        say(&format!("Attached to process {}.{waiting}\n", target.pid()));
+        say(&format!("Attached to process {}.{waiting}\n", process.pid));
     }
-    recorder.follow(Library::Agent.bytes(), args.attach_children)?;
     recorder.sink().begin();
     tell_news(&mut recorder);
     let duration = args.attach_duration_msec.map(Duration::from_millis);

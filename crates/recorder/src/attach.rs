@@ -1,5 +1,6 @@
 //! How the agent gets into a process that is already running.
 
+use std::collections::BTreeSet;
 use std::os::fd::OwnedFd;
 use std::time::{Duration, Instant};
 
@@ -21,6 +22,34 @@ const SYSCALLS: &[i64] = &[
     libc::SYS_munmap, libc::SYS_newfstatat, libc::SYS_openat, libc::SYS_prctl, libc::SYS_read,
     libc::SYS_sched_yield, libc::SYS_set_robust_list, libc::SYS_statx,
 ];
+
+/// Processes that have been inspected, and none of them touched.
+pub struct Targets {
+    pub(crate) named: Vec<Target>,
+    pub(crate) launchers: BTreeSet<u32>,
+    pub(crate) children: bool,
+}
+
+impl Targets {
+    /// With `children`, their descendants are meant too, present and future, as each loads ROCm.
+    /// A launcher, which has no ROCm but has a descendant with it, is then only watched.
+    pub fn open(pids: &[u32], children: bool) -> Result<Self, Error> {
+        let is_launcher = |&pid: &u32| {
+            children && !procfs::has_rocm(pid) && !procfs::descendants_with_rocm(pid).is_empty()
+        };
+        let (launchers, named): (BTreeSet<u32>, BTreeSet<u32>) =
+            pids.iter().copied().partition(is_launcher);
+        let named = named
+            .into_iter()
+            .map(Target::open)
+            .collect::<Result<_, _>>()?;
+        Ok(Self {
+            named,
+            launchers,
+            children,
+        })
+    }
+}
 
 pub struct Attacher<'a> {
     /// The agent's library.

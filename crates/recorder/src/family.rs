@@ -3,7 +3,7 @@
 //! A relative is entered only once it has loaded ROCm, so the shells and tools of a job are never
 //! touched. That happens on a thread of its own, since an injection can outlast a ring.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
 use std::thread::JoinHandle;
@@ -35,16 +35,20 @@ pub struct Family {
 }
 
 impl Family {
-    /// `roots` are attached already. Their present descendants are too, when this returns.
+    /// The present descendants of `attached` and `watched` are attached when this returns.
     pub fn follow(
-        roots: impl Iterator<Item = u32>,
+        attached: BTreeSet<u32>,
+        watched: BTreeSet<u32>,
         children: bool,
         attacher: Attacher<'static>,
     ) -> io::Result<Self> {
         let ((report, events), (left, has_left)) = (channel(), channel());
+        let roots = attached
+            .into_iter()
+            .map(|pid| (pid, State::Attached))
+            .chain(watched.into_iter().map(|pid| (pid, State::Watched)));
         let members = roots
-            .filter_map(procfs::identify)
-            .map(|identity| (identity, State::Attached))
+            .filter_map(|(pid, state)| Some((procfs::identify(pid)?, state)))
             .collect();
         let mut scout = Scout {
             members,

@@ -18,10 +18,10 @@ mod sys;
 mod timeline;
 mod translate;
 
+pub use attach::Targets;
 pub use error::Error;
 pub use options::{Options, Source, WhenFull};
 pub use output::Sink;
 pub use procfs::descendants_with_rocm;
-pub use recorder::{Recorder, Wake};
+pub use recorder::{Attached, Recorder, Wake};
 pub use sys::{pidfd, spawn};
-pub use wavetap_inject::Target;

@@ -175,6 +175,8 @@ impl Link {
             timeline,
             stamp_offset: self.stamp_offset,
             driver_offset: self.driver_offset,
+            // The margin is for records that are written while this pass runs.
+            latest: timeline::now() + 60_000_000_000,
         }
     }
 }

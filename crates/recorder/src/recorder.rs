@@ -15,7 +15,7 @@ use wavetap_inject::Target;
 use wavetap_trace::{End, Record, Recording};
 use wavetap_wire::{Clock, RING_WORDS, Settings};
 
-use crate::attach::{Attacher, Joined};
+use crate::attach::{Attacher, Joined, Targets};
 use crate::family::{Event, Family};
 use crate::launch::{Caller, Listener};
 use crate::line::Lines;
@@ -37,10 +37,17 @@ pub enum Wake {
     /// The descriptor at this position is readable or closed.
     Ready(usize),
     Deadline,
-    /// [`Recorder::news`] has something. Only after [`Recorder::follow`].
+    /// [`Recorder::news`] has something.
     News,
     /// Every attached process has exited or left, or the sink has failed. Never said of launched ones.
     Over,
+}
+
+/// A process that is being recorded.
+#[derive(Clone, Copy, Debug)]
+pub struct Attached {
+    pub pid: u32,
+    pub has_started_gpu: bool,
 }
 
 /// One recording, of any number of processes.
@@ -138,29 +145,51 @@ impl<S: Sink> Recorder<S> {
         self.out.failure.is_some()
     }
 
-    /// Loads the library `agent` into `target`. Returns once recording has begun, and says whether
-    /// the process has started a GPU runtime yet.
-    pub fn attach(&mut self, target: &Target, agent: &[u8]) -> Result<bool, Error> {
-        let joined = self.attacher(agent).enter(target)?;
-        self.add_link(joined);
-        self.drain();
-        Ok(self
-            .links
-            .iter()
-            .any(|link| link.pid == target.pid() && link.has_started_gpu()))
-    }
+    /// Loads the library `agent` into `targets`, and returns once recording has begun. Call it once.
+    /// A process is entered again after an `exec`.
+    pub fn attach(
+        &mut self,
+        targets: Targets,
+        agent: &'static [u8],
+    ) -> Result<Vec<Attached>, Error> {
+        let Targets {
+            named,
+            launchers,
+            children,
+        } = targets;
+        for target in &named {
+            let joined = self.attacher(agent).enter(target)?;
+            self.add_link(joined);
+        }
 
-    /// Call once, after [`Recorder::attach`]. Enters those processes again after an `exec`, and with
-    /// `children` their descendants, present and future, as each loads ROCm.
-    pub fn follow(&mut self, agent: &'static [u8], children: bool) -> Result<(), Error> {
         let family = Family::follow(
-            self.links.iter().map(|link| link.pid),
+            named.iter().map(Target::pid).collect(),
+            launchers,
             children,
             self.attacher(agent),
         );
-        self.family = Some(family.map_err(Error::during("start a thread"))?);
+        let family = family.map_err(Error::during("start a thread"))?;
+        let (mut refusals, mut extinct) = (Vec::new(), false);
+        while let Some(event) = family.next_event() {
+            match event {
+                Event::Joined(joined) => self.add_link(*joined),
+                Event::Refused(error) => refusals.push(error),
+                Event::Extinct => extinct = true,
+            }
+        }
+        if self.links.is_empty()
+            && let Some(error) = refusals.pop()
+        {
+            return Err(error);
+        }
+        refusals.iter().for_each(|error| self.report_refusal(error));
+        self.family = Some(family).filter(|_| !extinct);
         self.drain();
-        Ok(())
+        let attached = |link: &Link| Attached {
+            pid: link.pid,
+            has_started_gpu: link.has_started_gpu(),
+        };
+        Ok(self.links.iter().map(attached).collect())
     }
 
     /// Which relatives were entered or refused since the last call. Refusals are in the trace too.
@@ -305,13 +334,15 @@ impl<S: Sink> Recorder<S> {
                         .push(format!("attached to process {} too", joined.pid));
                     self.add_link(*joined);
                 }
-                Event::Refused(error) => {
-                    self.out.note(None, error.to_string());
-                    self.news.push(error.to_string());
-                }
+                Event::Refused(error) => self.report_refusal(&error),
                 Event::Extinct => self.family = None,
             }
         }
+    }
+
+    fn report_refusal(&mut self, error: &Error) {
+        self.out.note(None, error.to_string());
+        self.news.push(error.to_string());
     }
 
     fn add_link(

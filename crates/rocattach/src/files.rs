@@ -4,7 +4,7 @@ use wavetap_analysis::Summary;
 use wavetap_capture::live::{Error, ErrorKind};
 use wavetap_capture::{Background, Existing, TraceFile};
 use wavetap_formats::Source;
-use wavetap_recorder::{Options, Recorder, Target, WhenFull};
+use wavetap_recorder::{Options, Recorder, Targets, WhenFull};
 
 use crate::sessions::Reach;
 use crate::settings::Settings;
@@ -15,7 +15,7 @@ pub struct Recording(Background<Result<(), Error>>);
 
 impl Recording {
     pub fn start(pid: u32, reach: Reach, settings: Settings) -> Result<Self, Error> {
-        let target = Target::open(pid)?;
+        let targets = Targets::open(&[pid], reach == Reach::Tree)?;
         let file = TraceFile::claim(
             &settings.place.folder,
             &settings.place.prefix,
@@ -26,8 +26,7 @@ impl Recording {
             &Options::new(settings.sources.clone(), WhenFull::Drop),
             file,
         )?;
-        recorder.attach(&target, AGENT.bytes)?;
-        recorder.follow(AGENT.bytes, reach == Reach::Tree)?;
+        recorder.attach(targets, AGENT.bytes)?;
         recorder.sink().begin();
         if settings.formats.is_empty() && settings.is_talkative {
             log(

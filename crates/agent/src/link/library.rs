@@ -210,6 +210,7 @@ fn visit(mut visitor: &mut dyn FnMut(&libc::dl_phdr_info) -> bool) {
         };
         c_int::from(!visitor(object))
     }
+    let _no_fork = super::fork::hold_off();
     // SAFETY: `step` uses the pointer only during this call, as the type that it has here.
     unsafe { libc::dl_iterate_phdr(Some(step), (&raw mut visitor).cast()) };
 }

@@ -1,6 +1,7 @@
 //! Finding a runtime in the process, and putting hooks in the path of its callers.
 
 mod decode;
+pub mod fork;
 pub mod imports;
 mod library;
 pub mod notice;

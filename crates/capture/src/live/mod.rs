@@ -13,7 +13,7 @@ use std::time::Duration;
 
 use nix::sys::wait::{Id, WaitPidFlag, WaitStatus, waitid};
 use nix::unistd::Pid;
-use wavetap_recorder::{Recorder, Sink, Target};
+use wavetap_recorder::{Recorder, Sink, Targets};
 use wavetap_trace::Record;
 use wavetap_unpack::File;
 
@@ -100,10 +100,8 @@ impl Iterator for Session {
 pub fn attach(agent: &'static File, pid: u32, options: &Options) -> Result<Session, Error> {
     let (feed, batches) = Feed::new();
     let options_of_recorder = options.for_recorder(WhenFull::Drop)?;
-    let target = Target::open(pid)?;
     let mut recorder = Recorder::for_attach(&options_of_recorder, feed)?;
-    recorder.attach(&target, agent.bytes)?;
-    recorder.follow(agent.bytes, options.children)?;
+    recorder.attach(Targets::open(&[pid], options.children)?, agent.bytes)?;
     Session::start(recorder, batches, || true)
 }
 

@@ -36,6 +36,8 @@ pub struct Clocks<'a> {
     /// What to add to such stamps, and to the GPU driver's times, for time namespaces.
     pub stamp_offset: i64,
     pub driver_offset: i64,
+    /// Nothing that has been reported can have happened later than this.
+    pub latest: u64,
 }
 
 impl Clocks<'_> {
@@ -339,6 +341,7 @@ impl Translator {
                     .map(|time| time.saturating_add_signed(clocks.driver_offset));
                 let usable = done.start != 0
                     && start <= end
+                    && end <= clocks.latest
                     && start.saturating_add(CLOCK_ERROR) >= submitted;
                 (
                     if usable {

@@ -8,6 +8,7 @@ const CLOCKS: Clocks<'static> = Clocks {
     timeline: None,
     stamp_offset: 0,
     driver_offset: 0,
+    latest: 100 * MS,
 };
 const MS: u64 = 1_000_000;
 
@@ -63,11 +64,11 @@ fn every_submission_ends_one_way_in_whichever_order_its_halves_come() {
         complete(1, 11 * MS, 12 * MS),
         complete(2, 13 * MS, 14 * MS),
         submit(2, 10 * MS, 0),
-        // Times from an earlier use of the signal, no times, a refusal, and no end at all.
+        // Times from an earlier use of the signal, times yet to come, a refusal, and no end at all.
         submit(3, 10 * MS, 0),
         complete(3, 2 * MS, 3 * MS),
         submit(4, 10 * MS, 0),
-        complete(4, 0, 0),
+        complete(4, 200 * MS, 201 * MS),
         submit(5, 10 * MS, 0),
         message::Refusal { id: 5 }.encode_with(&[]),
         submit(6, 10 * MS, 0),
