@@ -4,6 +4,7 @@
 use std::ffi::{c_int, c_void};
 use std::fs::File;
 use std::os::fd::FromRawFd;
+use std::sync::OnceLock;
 use std::sync::atomic::Ordering::SeqCst;
 
 use wavetap_wire::{Channel, Sources};
@@ -21,17 +22,27 @@ static CONSTRUCTOR: extern "C" fn() = constructor;
 #[unsafe(link_section = ".fini_array")]
 static DESTRUCTOR: extern "C" fn() = destructor;
 
-extern "C" fn constructor() {
-    // This hook belongs to our own copy of `std`. The program's stderr is not ours to write to.
-    std::panic::set_hook(Box::new(|_| {}));
-    guarded(|| {
+/// Says whether the process was started under a recorder. A preloaded library's constructor runs
+/// after the other libraries', so whatever those can reach calls this first.
+pub fn initialize() -> bool {
+    static LAUNCHED: OnceLock<bool> = OnceLock::new();
+    *LAUNCHED.get_or_init(|| {
+        // This hook belongs to our own copy of `std`. The program's stderr is not ours to write to.
+        std::panic::set_hook(Box::new(|_| {}));
         process::initialize();
         thread::initialize();
         fork::initialize();
-        if !process::is_usable() || !service::note_recorder() {
+        process::is_usable() && service::note_recorder()
+    })
+}
+
+extern "C" fn constructor() {
+    guarded(|| {
+        if !initialize() {
             return;
         }
         notice::listen();
+        crate::openmp::prepare();
         if hip::is_loaded() {
             let process = process::get();
             service::look_for_recorder(process);
@@ -77,6 +88,7 @@ pub extern "C" fn OnLoad(
     _failed: u64,
     _names: *const c_void,
 ) -> bool {
+    guarded(initialize);
     if process::is_usable() {
         guarded(|| {
             let process = process::get();

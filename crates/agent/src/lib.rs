@@ -15,6 +15,7 @@ mod entry;
 mod hip;
 mod hsa;
 mod link;
+mod openmp;
 mod process;
 mod service;
 mod session;

@@ -28,6 +28,7 @@ pub struct Process {
     pub threads: thread::Slots,
     pub hip: hip::Hip,
     pub hsa: hsa::Hsa,
+    pub openmp: crate::openmp::OpenMp,
     /// Held while hooks are put in or taken out. Never call the dynamic loader under it: a
     /// library's constructor, which runs under the loader's lock, may be waiting for it.
     pub hooking: Mutex<()>,

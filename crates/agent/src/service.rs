@@ -47,8 +47,8 @@ pub trait Runtime {
     fn release_imports(&self, _process: &Process) {}
 }
 
-fn runtimes(process: &Process) -> [&dyn Runtime; 2] {
-    [&process.hip, &process.hsa]
+fn runtimes(process: &Process) -> [&dyn Runtime; 3] {
+    [&process.hip, &process.hsa, &process.openmp]
 }
 
 /// The recorder's socket, read as the library loads because a program may edit its environment.

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use wavetap_recorder::OpenMpPart;
 use wavetap_recorder::Source::{self, *};
 
 pub struct Switch {
@@ -16,8 +17,8 @@ pub struct Switch {
 /// From the widest to the narrowest, so that a narrower flag overrides a wider one.
 #[rustfmt::skip]
 pub const SWITCHES: &[Switch] = &[
-    Switch { long: "sys-trace", short: Some('s'), variable: None, sources: &[HipRuntime, HipCompiler, HsaCore, HsaAmd, Kernels, Copies], help: "Everything: all HIP and HSA calls, kernels and copies" },
-    Switch { long: "runtime-trace", short: Some('r'), variable: None, sources: BY_DEFAULT, help: "HIP runtime calls, kernels and copies (the default)" },
+    Switch { long: "sys-trace", short: Some('s'), variable: None, sources: &[HipRuntime, HipCompiler, HsaCore, HsaAmd, Kernels, Copies, OpenMp], help: "Everything: all HIP and HSA calls, OpenMP, kernels and copies" },
+    Switch { long: "runtime-trace", short: Some('r'), variable: None, sources: BY_DEFAULT, help: "HIP runtime calls, OpenMP, kernels and copies (the default)" },
     Switch { long: "hip-trace", short: None, variable: None, sources: &[HipRuntime, HipCompiler], help: "All HIP calls, without kernels and copies" },
     Switch { long: "hsa-trace", short: None, variable: None, sources: &[HsaCore, HsaAmd], help: "All HSA calls, without kernels and copies" },
     Switch { long: "kernel-trace", short: None, variable: Some("ROCPROF_KERNEL_TRACE"), sources: &[Kernels], help: "Kernel dispatches" },
@@ -26,10 +27,11 @@ pub const SWITCHES: &[Switch] = &[
     Switch { long: "hip-compiler-trace", short: None, variable: Some("ROCPROF_HIP_COMPILER_API_TRACE"), sources: &[HipCompiler], help: "Calls of the __hip* functions that the compiler adds" },
     Switch { long: "hsa-core-trace", short: None, variable: Some("ROCPROF_HSA_CORE_API_TRACE"), sources: &[HsaCore], help: "Calls of the standard hsa_* functions" },
     Switch { long: "hsa-amd-trace", short: None, variable: Some("ROCPROF_HSA_AMD_EXT_API_TRACE"), sources: &[HsaAmd], help: "Calls of hsa_amd_* functions" },
+    Switch { long: OPENMP, short: None, variable: Some("ROCPROF_OMPT_TRACE"), sources: &[OpenMp], help: "OpenMP constructs: all, or any of thread parallel task sync mutex target device error" },
     Switch { long: "call-arguments", short: None, variable: Some("WAVETAP_CALL_ARGUMENTS"), sources: &[Arguments], help: "The arguments and result of each recorded call" },
 ];
 
-pub const BY_DEFAULT: &[Source] = &[HipRuntime, Kernels, Copies];
+pub const BY_DEFAULT: &[Source] = &[HipRuntime, Kernels, Copies, OpenMp];
 
 /// `value` says how each switch was set, if it was.
 pub fn choose(value: impl Fn(&Switch) -> Option<bool>) -> BTreeSet<Source> {
@@ -53,4 +55,30 @@ pub fn choose(value: impl Fn(&Switch) -> Option<bool>) -> BTreeSet<Source> {
         }
     }
     sources
+}
+
+/// The one switch that takes words in place of a BOOL.
+pub const OPENMP: &str = "ompt-trace";
+/// What holds those words for ROCAttach.
+pub const OPENMP_VARIABLE: &str = "ROCPROF_OMPT_TRACE_OPERATIONS";
+
+/// What to add to the sources to narrow OpenMP to `words`.
+pub fn openmp_parts<'a>(words: impl IntoIterator<Item = &'a str>) -> Result<Vec<Source>, String> {
+    let mut parts = Vec::new();
+    for word in words {
+        let named = OpenMpPart::all().filter(|part| {
+            [part.name(), "all"]
+                .iter()
+                .any(|name| word.eq_ignore_ascii_case(name))
+        });
+        let named: Vec<_> = named.map(OnlyOpenMp).collect();
+        if named.is_empty() {
+            let names = Vec::from_iter(OpenMpPart::all().map(OpenMpPart::name)).join(" ");
+            return Err(format!(
+                "{word:?} is no kind of OpenMP event\nhelp: name any of these, with spaces between them: all {names}"
+            ));
+        }
+        parts.extend(named);
+    }
+    Ok(parts)
 }

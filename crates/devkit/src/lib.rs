@@ -22,7 +22,7 @@ pub use gpu::real_gpu;
 pub use install::{system_packages, system_program};
 pub use paths::{find_program, target_dir, workspace_root};
 pub use python::{PythonEnv, python_env};
-pub use toolchain::{Route, Toolchain, Version};
+pub use toolchain::{OpenMp, Route, Toolchain, Version};
 
 use std::io::Write;
 

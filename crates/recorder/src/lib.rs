@@ -10,6 +10,7 @@ mod family;
 mod launch;
 mod line;
 mod link;
+mod openmp;
 mod options;
 mod output;
 mod procfs;
@@ -20,6 +21,7 @@ mod translate;
 
 pub use attach::Targets;
 pub use error::Error;
+pub use openmp::OpenMpPart;
 pub use options::{Options, Source, WhenFull};
 pub use output::Sink;
 pub use procfs::descendants_with_rocm;

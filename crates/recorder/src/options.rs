@@ -52,6 +52,8 @@ pub enum Source {
     Kokkos,
     Rccl,
     OpenMp,
+    /// Narrows [`Source::OpenMp`] to the parts that are named so.
+    OnlyOpenMp(crate::OpenMpPart),
     /// The arguments and results of whichever calls are recorded.
     Arguments,
 }
@@ -89,7 +91,9 @@ impl Options {
 
     pub(crate) fn bits(&self) -> Sources {
         self.chosen()
-            .fold(Sources::NONE, |bits, &(_, bit, _)| bits.with(bit))
+            .fold(crate::openmp::bits(&self.sources), |bits, &(_, bit, _)| {
+                bits.with(bit)
+            })
     }
 
     pub(crate) fn option_names(&self) -> Vec<String> {

@@ -68,6 +68,13 @@ impl<S: Sink> Output<S> {
         ProcessKey(self.processes - 1)
     }
 
+    /// Whether any call or span of this domain has been written.
+    pub fn has_domain(&self, domain: &str) -> bool {
+        self.functions
+            .keys()
+            .any(|function| function.domain == domain)
+    }
+
     pub fn has_processes(&self) -> bool {
         self.processes > 0
     }

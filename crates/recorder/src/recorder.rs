@@ -270,11 +270,14 @@ impl<S: Sink> Recorder<S> {
             self.out.has_processes(),
         ) {
             (true, ..) => return,
+            _ if self.out.has_domain(wavetap_trace::domain::OPENMP) => {
+                "there are no kernels or copies: the program used OpenMP, but started no GPU"
+            }
             (false, true, _) => {
                 "the process had no GPU runtime running while wavetap was attached\nhelp: check that it, or a descendant, is the process that uses the GPU"
             }
             (false, false, true) => {
-                "no kernel or copy could be recorded: the program loaded HIP, but no GPU was started"
+                "no kernel or copy could be recorded: the program loaded HIP or OpenMP, but no GPU was started"
             }
             (false, false, false) => {
                 "the program never used HIP or HSA, or wavetap could not enter it\nhelp: it cannot enter a static or setuid program, or one started with a cleared environment; try `wavetap attach`"

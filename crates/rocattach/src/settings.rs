@@ -78,12 +78,18 @@ impl Settings {
                 );
             }
         }
-        let sources = switches::choose(|switch| switched.get(switch.variable?).copied());
+        let mut sources = switches::choose(|switch| switched.get(switch.variable?).copied());
         if sources.is_empty() {
             return Err(invalid(
                 "the options leave nothing to record\nhelp: turn one on, such as ROCPROF_KERNEL_TRACE=1",
             ));
         }
+
+        let kinds = left.remove(switches::OPENMP_VARIABLE).into_iter();
+        let kinds = switches::openmp_parts(kinds.flat_map(|kinds| kinds.split([' ', ','])));
+        sources.extend(
+            kinds.map_err(|why| invalid(format!("in {}, {why}", switches::OPENMP_VARIABLE)))?,
+        );
 
         let names = left
             .remove("ROCPROF_OUTPUT_FORMAT")

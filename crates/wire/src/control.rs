@@ -119,6 +119,15 @@ impl Sources {
     pub const OPENMP: Self = Self(1 << 13);
     /// The arguments and results of whichever calls are recorded.
     pub const ARGUMENTS: Self = Self(1 << 14);
+    /// The parts of [`Self::OPENMP`], each of which is recorded only if its bit is set too.
+    pub const OPENMP_THREAD: Self = Self(1 << 24);
+    pub const OPENMP_PARALLEL: Self = Self(1 << 25);
+    pub const OPENMP_TASK: Self = Self(1 << 26);
+    pub const OPENMP_SYNC: Self = Self(1 << 27);
+    pub const OPENMP_MUTEX: Self = Self(1 << 28);
+    pub const OPENMP_TARGET: Self = Self(1 << 29);
+    pub const OPENMP_DEVICE: Self = Self(1 << 30);
+    pub const OPENMP_ERROR: Self = Self(1 << 31);
     pub const GPU_WORK: Self = Self::KERNELS.with(Self::COPIES);
 
     pub const fn with(self, other: Self) -> Self {

@@ -21,6 +21,22 @@ pub struct Import<'a> {
 
 /// The imports of `caller` whose names are keys of `wanted`, each with its value.
 pub fn find<'a, T: Copy>(caller: &'a Library, wanted: &HashMap<&CStr, T>) -> Vec<(Import<'a>, T)> {
+    search(caller, wanted, false)
+}
+
+/// Like [`find`], with the functions that `caller` defines but lets another object override.
+pub fn find_even_own<'a, T: Copy>(
+    caller: &'a Library,
+    wanted: &HashMap<&CStr, T>,
+) -> Vec<(Import<'a>, T)> {
+    search(caller, wanted, true)
+}
+
+fn search<'a, T: Copy>(
+    caller: &'a Library,
+    wanted: &HashMap<&CStr, T>,
+    even_own: bool,
+) -> Vec<(Import<'a>, T)> {
     const GLOB_DAT: u64 = 6;
     const JUMP_SLOT: u64 = 7;
     const RELOCATION_TABLES: [(u64, u64); 2] =
@@ -79,7 +95,7 @@ pub fn find<'a, T: Copy>(caller: &'a Library, wanted: &HashMap<&CStr, T>) -> Vec
                 )
             };
             let address = caller.bias.wrapping_add(offset as usize);
-            let is_import = symbol.st_shndx == 0;
+            let is_import = even_own || symbol.st_shndx == 0;
             if let Some(&value) = wanted
                 .get(name)
                 .filter(|_| is_import && caller.segment(address, libc::PF_W).is_some())

@@ -7,4 +7,4 @@ mod library;
 pub mod notice;
 pub mod table;
 
-pub use library::{Library, load_count};
+pub use library::{Library, any_loaded, load_count};

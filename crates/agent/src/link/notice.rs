@@ -56,6 +56,7 @@ extern "C" fn loaded(caller: usize) {
     }
     STARTING.set(Some(caller));
     guarded(|| {
+        crate::openmp::prepare();
         if RUNTIME_LOADED.load(Relaxed)
             || library::any_loaded(|name, holds| is_runtime(name) && holds(caller))
         {

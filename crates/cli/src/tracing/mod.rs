@@ -1,5 +1,6 @@
 //! What `record` and `attach` share: their options, the trace file, and the closing summary.
 
+pub mod openmp;
 mod options;
 
 pub use options::{Args, join_boolean_values};

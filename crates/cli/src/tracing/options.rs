@@ -9,6 +9,7 @@ use clap::{Arg, ArgAction, ArgMatches, Command, FromArgMatches};
 use wavetap_capture::switches::{self, SWITCHES};
 use wavetap_recorder::{Options, Source, WhenFull};
 
+use super::openmp;
 use crate::export::{Format, parse_prefix};
 
 #[derive(clap::Args)]
@@ -79,21 +80,26 @@ struct Sources(BTreeSet<Source>);
 
 impl clap::Args for Sources {
     fn augment_args(command: Command) -> Command {
-        command.args(SWITCHES.iter().map(|flag| {
-            Arg::new(flag.long)
-                .long(flag.long)
-                .short(flag.short)
-                .help(flag.help)
-                .help_heading("What to record (add =false to leave one out)")
-                .value_name("BOOL")
-                .value_parser(BoolishValueParser::new())
-                .hide_possible_values(true)
-                .action(ArgAction::Set)
-                .overrides_with(flag.long)
-                .num_args(0..=1)
-                .require_equals(true)
-                .default_missing_value("true")
-        }))
+        command.args(
+            SWITCHES
+                .iter()
+                .map(|flag| {
+                    Arg::new(flag.long)
+                        .long(flag.long)
+                        .short(flag.short)
+                        .help(flag.help)
+                        .help_heading("What to record (add =false to leave one out)")
+                        .value_name("BOOL")
+                        .value_parser(BoolishValueParser::new())
+                        .hide_possible_values(true)
+                        .action(ArgAction::Set)
+                        .overrides_with(flag.long)
+                        .num_args(0..=1)
+                        .require_equals(true)
+                        .default_missing_value("true")
+                })
+                .map(openmp::with_words),
+        )
     }
 
     fn augment_args_for_update(command: Command) -> Command {
@@ -103,7 +109,7 @@ impl clap::Args for Sources {
 
 impl FromArgMatches for Sources {
     fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
-        let sources = Self(switches::choose(|switch| {
+        let mut sources = Self(switches::choose(|switch| {
             matches.get_one(switch.long).copied()
         }));
         if sources.0.is_empty() {
@@ -114,6 +120,11 @@ impl FromArgMatches for Sources {
                 text,
             ));
         }
+        sources.0.extend(
+            switches::openmp_parts(openmp::words(matches))
+                .into_iter()
+                .flatten(),
+        );
         Ok(sources)
     }
 
@@ -146,6 +157,18 @@ pub fn join_boolean_values(arguments: impl Iterator<Item = OsString>) -> Vec<OsS
         if let Some(value) = arguments.next_if(|next| is_flag(&word) && is_boolean(next)) {
             word.push("=");
             word.push(value);
+        } else if word == *format!("--{}", switches::OPENMP) {
+            let mut separator = "=";
+            // A list with commas is taken too, to be refused with the reason.
+            let is_kind = |next: &OsString| {
+                next.to_string_lossy()
+                    .split(',')
+                    .all(|word| openmp::is_kind(word.as_ref()))
+            };
+            while let Some(kind) = arguments.next_if(is_kind) {
+                word.push(std::mem::replace(&mut separator, " "));
+                word.push(kind);
+            }
         }
         joined.push(word);
     }
@@ -181,12 +204,15 @@ mod tests {
 
     #[test]
     fn a_narrower_flag_overrides_a_wider_one() {
-        assert_eq!(sources("").unwrap(), [HipRuntime, Kernels, Copies]);
+        assert_eq!(sources("").unwrap(), [HipRuntime, Kernels, Copies, OpenMp]);
         assert_eq!(sources("--hip-trace").unwrap(), [HipRuntime, HipCompiler]);
-        assert_eq!(sources("--kernel-trace=NO").unwrap(), [HipRuntime, Copies]);
+        assert_eq!(
+            sources("--kernel-trace=NO").unwrap(),
+            [HipRuntime, Copies, OpenMp]
+        );
         assert_eq!(
             sources("--hsa-trace off -s").unwrap(),
-            [HipRuntime, HipCompiler, Kernels, Copies]
+            [HipRuntime, HipCompiler, Kernels, Copies, OpenMp]
         );
         assert_eq!(
             sources("--hsa-trace=0 --hsa-amd-trace y").unwrap(),

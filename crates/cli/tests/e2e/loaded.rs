@@ -11,6 +11,7 @@ use wavetap_trace::{Call, Definitions, Dispatch, MemoryCopy, Origin, Reader, Rec
 pub struct Loaded {
     pub definitions: Definitions,
     pub calls: Vec<Call>,
+    pub spans: Vec<wavetap_trace::Span>,
     pub dispatches: Vec<Dispatch>,
     pub copies: Vec<MemoryCopy>,
     /// The records of every kind that has no field of its own.
@@ -73,6 +74,7 @@ impl Loaded {
             trace.definitions.add(&record);
             match record {
                 Record::Call(call) => trace.calls.push(call),
+                Record::Span(span) => trace.spans.push(span),
                 Record::Dispatch(dispatch) => trace.dispatches.push(dispatch),
                 Record::Copy(copy) => trace.copies.push(copy),
                 Record::Loss(loss) => *trace.lost.entry(loss.what).or_default() += loss.count,

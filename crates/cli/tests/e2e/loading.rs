@@ -92,6 +92,8 @@ fn the_agent_exports_only_its_entry_points_and_needs_no_static_tls() {
             "HSA_AMD_TOOL_PRIORITY",
             "OnLoad",
             "__gmon_start__",
+            "__tgt_register_lib",
+            "ompt_start_tool",
             "wavetap_agent_attach"
         ]
     );

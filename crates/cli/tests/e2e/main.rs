@@ -9,6 +9,7 @@ mod installed;
 mod job;
 mod loaded;
 mod loading;
+mod openmp;
 mod processes;
 mod record;
 mod rocattach;

@@ -1,6 +1,7 @@
 //! A ROCm runtime, and a compiler that builds programs for it.
 
 mod locate;
+mod openmp;
 
 use std::fmt;
 use std::path::{Path, PathBuf};
@@ -8,6 +9,7 @@ use std::sync::OnceLock;
 
 use anyhow::{Context, Result, ensure};
 
+pub use self::openmp::OpenMp;
 use crate::compile::Build;
 use crate::or_panic;
 

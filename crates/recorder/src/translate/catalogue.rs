@@ -33,6 +33,8 @@ struct Kernel {
     /// Empty once it is in the trace.
     symbol: String,
     id: Option<KernelId>,
+    /// For an OpenMP kernel, the function and line of its construct.
+    place: Option<String>,
 }
 
 pub struct Catalogue {
@@ -105,9 +107,13 @@ impl Catalogue {
                 let (facts, symbol) = message.body_and_text::<message::Kernel>()?;
                 self.kernel_bytes += size_of::<Kernel>() * 4 + symbol.len();
                 if self.kernel_bytes <= KERNEL_BYTES_LIMIT {
+                    let symbol = String::from_utf8_lossy(symbol).into_owned();
+                    let place = crate::openmp::place_of_kernel(&symbol);
+                    self.kernel_bytes += place.as_ref().map_or(0, String::len);
                     let kernel = Kernel {
                         facts,
-                        symbol: String::from_utf8_lossy(symbol).into_owned(),
+                        symbol,
+                        place,
                         id: None,
                     };
                     self.kernels
@@ -232,12 +238,15 @@ impl Catalogue {
                 facts: message::Kernel::default(),
                 symbol: format!("<unnamed kernel at {address:#x}>"),
                 id: None,
+                place: None,
             }]
         });
         let index = loads
             .partition_point(|load| load.facts.stamp <= stamp)
             .saturating_sub(1);
-        let Kernel { facts, symbol, id } = &mut loads[index];
+        let Kernel {
+            facts, symbol, id, ..
+        } = &mut loads[index];
         let id = *id.get_or_insert_with(|| {
             self.kernels_used += 1;
             let id = KernelId(self.kernels_used);
@@ -256,6 +265,12 @@ impl Catalogue {
             id
         });
         (id, (facts.agent != 0).then_some(facts.agent))
+    }
+
+    pub fn openmp_place(&self, address: u64, stamp: u64) -> Option<&str> {
+        let loads = self.kernels.get(&address)?;
+        let later = loads.partition_point(|load| load.facts.stamp <= stamp);
+        loads.get(later.saturating_sub(1))?.place.as_deref()
     }
 
     pub fn stream(&mut self, work: Work, tid: u32) -> u32 {

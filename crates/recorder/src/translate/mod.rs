@@ -286,6 +286,16 @@ impl Translator {
         out: &mut Output<S>,
     ) {
         let id = submission.work().id;
+        if let Submission::Dispatch(message::Dispatch {
+            work,
+            kernel_object,
+            ..
+        }) = submission
+            && let Some(place) = self.catalogue.openmp_place(kernel_object, work.stamp)
+        {
+            // The id is that of the target construct, which learns only now where it is.
+            self.spans.rename(work.correlation, place);
+        }
         let no_room = (self.submitted.len() >= IN_FLIGHT_LIMIT)
             .then(|| Outcome::Finished(Completion::default()));
         match self.ended.remove(&id).or(no_room) {

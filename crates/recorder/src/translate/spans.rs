@@ -38,6 +38,14 @@ impl Spans {
         }
     }
 
+    /// Names a span that is still open.
+    pub fn rename(&mut self, id: u64, name: &str) {
+        if let Some(span) = self.open.get_mut(&id).filter(|_| self.bytes <= BYTES_LIMIT) {
+            self.bytes = self.bytes - span.name.len() + name.len();
+            name.clone_into(&mut span.name);
+        }
+    }
+
     /// Ends every open span at `time`, as unfinished, the innermost first.
     pub fn finish<S: Sink>(&mut self, time: u64, out: &mut Output<S>) {
         let mut open: Vec<Span> = self.open.drain().map(|(_, span)| span).collect();

@@ -67,7 +67,6 @@ const REFUSED: &[(&str, Value, &[&[&str]])] = &[
         &["rocshmem-trace"], &["hipfile-trace"], &["kokkos-trace"], &["kfd-trace"], &["kfd-page-migration-trace"],
         &["kfd-page-mapping-trace"], &["kfd-queue-trace"], &["kfd-dropped-events-trace"],
     ]),
-    (NOT_TRACED, Words, &[&["ompt-trace"]]),
     (NOT_YET, Bool, &[
         &["output-config"], &["stats"], &["summary", "S"], &["summary-per-domain", "D"], &["mangled-kernels", "M"],
         &["truncate-kernels", "T"], &["kernel-rename"], &["selected-regions"], &["selected-regions-ref-count"],

@@ -9,7 +9,9 @@ use anyhow::{bail, ensure};
 use clap::builder::{BoolishValueParser, NonEmptyStringValueParser};
 use clap::{Arg, ArgAction, ArgMatches, value_parser};
 use wavetap_capture::Format;
-use wavetap_capture::switches::SWITCHES;
+use wavetap_capture::switches::{OPENMP, OPENMP_VARIABLE, SWITCHES};
+
+use crate::tracing::openmp;
 
 use super::sys::Variables;
 use super::{Command, pid_parser, rocprof_attach, variable};
@@ -33,7 +35,12 @@ fn options(command: clap::Command) -> clap::Command {
             .long(switch.long)
             .short(switch.short)
             .help(switch.help);
-        taking(arg, Value::Bool).help_heading("What to record")
+        let arg = openmp::with_words(taking(arg, Value::Bool).help_heading("What to record"));
+        if switch.long == OPENMP {
+            arg.num_args(0..)
+        } else {
+            arg
+        }
     });
     let version = Arg::new("version")
         .short('v')
@@ -141,6 +148,16 @@ fn variables(matches: &ArgMatches) -> anyhow::Result<Variables> {
             )),
             (Effect::Variable(name, _), _) => variables.extend(words.map(|word| (name, word))),
         }
+    }
+    let kinds = openmp::words(matches);
+    ensure!(
+        matches
+            .get_raw(OPENMP)
+            .is_none_or(|values| values.len() <= kinds.len().max(1)),
+        "--{OPENMP} has a BOOL among other words\nhelp: give it one BOOL, or only kinds of event"
+    );
+    if !kinds.is_empty() {
+        variables.push((OPENMP_VARIABLE, kinds.join(",").into()));
     }
     // Each source has a variable, which the narrowest switch that was given for it decides.
     for own in SWITCHES {
