@@ -39,11 +39,18 @@ pub fn test() -> Result<()> {
 pub fn soak() -> Result<()> {
     let toolchain = set_up();
     if find_program("apt-get").is_some() {
-        let distribution = Toolchain::by_route(Route::Distribution)?;
-        say(format_args!("end-to-end tests on {distribution}"));
-        cargo_test(&distribution, &["--test", "e2e"])?;
+        for route in [Route::Distribution, Route::Experimental] {
+            let other = Toolchain::by_route(route)?;
+            say(format_args!("end-to-end tests on {other}"));
+            if let Some(manifest) = other.manifest() {
+                let versions = fs::read_to_string(manifest)?;
+                let versions: Vec<_> = versions.lines().collect();
+                say(format_args!("its packages: {}", versions.join(", ")));
+            }
+            cargo_test(&other, &["--test", "e2e"])?;
+        }
     } else {
-        say("skipping the tests on the distribution's ROCm: installing it needs apt-get");
+        say("skipping the tests on other releases of ROCm: installing them needs apt-get");
     }
     cargo_test(toolchain, &["--", "--ignored", "soak_"])?;
     say("all long checks passed");

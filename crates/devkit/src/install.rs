@@ -96,12 +96,16 @@ fn apt_install(packages: &[&str]) -> Result<()> {
     if apt_get(&install).is_ok() {
         return Ok(());
     }
+    update_lists();
+    apt_get(&install).map(drop)
+}
+
+pub(crate) fn update_lists() {
     say("updating the package lists");
     // One unreachable repository fails the update, though the packages may come from another.
     if let Err(error) = apt_get(&["update"]) {
         say(format_args!("{error:#}"));
     }
-    apt_get(&install).map(drop)
 }
 
 /// Waits for its turn if another apt-get is at work, as one often is just after boot. apt's own

@@ -106,6 +106,13 @@ fn footprint(pid: u32) -> [usize; 3] {
     [entries("task"), entries("fd"), mappings(pid, ours).len()]
 }
 
+/// A program that loads the library that it is told to, and has no ROCm until then.
+fn late_loader() -> std::path::PathBuf {
+    let flags = Toolchain::get().loader_flags();
+    let flags: Vec<_> = flags.iter().map(String::as_str).chain(["-ldl"]).collect();
+    c_program(program_source("late_loader.c"), &flags)
+}
+
 #[test]
 fn each_way_of_ending_leaves_a_whole_trace_and_the_tables_as_they_were() {
     let Some(mut target) = target() else { return };
@@ -260,7 +267,7 @@ fn recording_begins_when_the_runtime_starts() {
 #[test]
 fn a_runtime_that_is_loaded_privately_after_the_start_is_found() {
     let library = crate::processes::workload_library();
-    let loader = c_program(program_source("late_loader.c"), &["-ldl"]);
+    let loader = late_loader();
     for mode in job::modes() {
         let mut job = job::Job::of(&loader, mode, &["--kernel-trace"]);
         job.program.child.send_line(library.to_str().unwrap());
@@ -285,7 +292,7 @@ fn the_watchdog_opens_the_gate_of_a_producer_that_rings_behind_our_back() {
         &producer,
     )
     .unwrap();
-    let mut target = Program::start(sim(c_program(program_source("late_loader.c"), &["-ldl"])));
+    let mut target = Program::start(sim(late_loader()));
     target.child.send_line(producer.to_str().unwrap());
     target.await_ready();
     let attachment = Attachment::to(target.pid, &["--kernel-trace"]);

@@ -6,7 +6,7 @@ use std::{env, fs};
 
 use anyhow::{Context, Result, anyhow, bail};
 
-use super::{Route, Toolchain, Version};
+use super::{Route, Toolchain, Version, experimental};
 use crate::install::{install_missing, output_of};
 use crate::paths::{cache_dir, fill_once, find_program, path_variable};
 use crate::say;
@@ -29,11 +29,16 @@ const CONDA_PACKAGES: &[&str] = &[
 pub(super) fn choose() -> Result<Toolchain> {
     let forced = env::var(Route::VARIABLE).unwrap_or_default();
     if !forced.is_empty() {
-        let routes = [Route::System, Route::Conda, Route::Distribution];
+        let routes = [
+            Route::System,
+            Route::Conda,
+            Route::Distribution,
+            Route::Experimental,
+        ];
         return match routes.into_iter().find(|route| route.name() == forced) {
             Some(route) => by_route(route),
             None => bail!(
-                "{} is `{forced}`\nhelp: set it to system, conda or distribution, or unset it",
+                "{} is `{forced}`\nhelp: set it to system, conda, distribution or experimental, or unset it",
                 Route::VARIABLE
             ),
         };
@@ -56,6 +61,10 @@ pub(super) fn by_route(route: Route) -> Result<Toolchain> {
             install_missing(&["libamdhip64-dev", "rocm-device-libs"])?;
             inspect(Path::new(DISTRIBUTION_ROOT), route)?
         }
+        Route::Experimental => Toolchain {
+            compiler_dir: experimental::LLVM_DIR.into(),
+            ..inspect(&experimental::install()?.join("usr"), route)?
+        },
     })
 }
 

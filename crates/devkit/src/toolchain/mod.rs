@@ -1,5 +1,6 @@
 //! A ROCm runtime, and a compiler that builds programs for it.
 
+mod experimental;
 mod locate;
 mod openmp;
 
@@ -22,6 +23,8 @@ pub enum Route {
     Conda,
     /// The distribution's packages, however old.
     Distribution,
+    /// ROCm 7 from Debian experimental, unpacked with its own C library. It is never chosen unasked.
+    Experimental,
 }
 
 impl Route {
@@ -33,6 +36,7 @@ impl Route {
             Self::System => "system",
             Self::Conda => "conda",
             Self::Distribution => "distribution",
+            Self::Experimental => "experimental",
         }
     }
 }
@@ -128,6 +132,27 @@ impl Toolchain {
         &self.library_dir
     }
 
+    /// The file that lists the version of each package, where the route does not fix them.
+    pub fn manifest(&self) -> Option<PathBuf> {
+        let unpacked = self.route == Route::Experimental;
+        unpacked.then(|| self.hip_root.with_file_name(experimental::MANIFEST))
+    }
+
+    /// What a program must be linked with to load the runtime, also by `dlopen`. It is empty
+    /// unless the runtime needs a newer C library than the machine's.
+    pub fn loader_flags(&self) -> Vec<String> {
+        if self.route != Route::Experimental {
+            return Vec::new();
+        }
+        let dir = self.library_dir.display();
+        vec![
+            format!("-Wl,--dynamic-linker={dir}/ld-linux-x86-64.so.2"),
+            // Unlike the newer tag, this one also holds for the libraries' own libraries.
+            format!("-Wl,--disable-new-dtags,-rpath,{dir}"),
+            "-Wl,--allow-shlib-undefined".into(),
+        ]
+    }
+
     /// The folders that hold `hsa/` and `hip/`, in the order to search them.
     pub fn include_dirs(&self) -> Vec<PathBuf> {
         let mut dirs = vec![self.hsa_root.join("include"), self.hip_root.join("include")];
@@ -186,6 +211,10 @@ impl Toolchain {
         } else if self.header_version < Version(5, 7) {
             flags.extend(["-include", "crates/devkit/src/toolchain/compat.h"].map(String::from));
         }
+        if self.route == Route::Experimental {
+            // Or clang links the machine's own HIP as well.
+            flags.push("-no-hip-rt".into());
+        }
         let build = Build::new(self.compiler_dir.join("clang++"), source, Some("hip"));
         Ok(self.with_headers(build).flags(flags))
     }
@@ -198,9 +227,11 @@ impl Toolchain {
         build.environment(format!("{self:?}"))
     }
 
-    fn library_flags(&self) -> [String; 2] {
+    fn library_flags(&self) -> Vec<String> {
         let dir = self.library_dir.display();
-        [format!("-L{dir}"), format!("-Wl,-rpath,{dir}")]
+        let mut flags = vec![format!("-L{dir}"), format!("-Wl,-rpath,{dir}")];
+        flags.extend(self.loader_flags());
+        flags
     }
 }
 
@@ -210,6 +241,7 @@ impl fmt::Display for Toolchain {
             Route::System => "this machine's own",
             Route::Conda => "from conda-forge",
             Route::Distribution => "from the distribution",
+            Route::Experimental => "from Debian experimental",
         };
         let (libraries, compiler) = (self.library_dir.display(), self.compiler_dir.display());
         write!(
