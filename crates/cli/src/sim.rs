@@ -9,11 +9,19 @@ use std::path;
 use std::process::{Command, ExitCode};
 
 use anyhow::{anyhow, bail};
+use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
+use wavetap_chaos::{Behaviour, Chaos};
 use wavetap_embed::Library;
 
 const MAX_GPUS: u8 = 8;
 const CONFIGURATION: &str = "WAVETAP_SIM";
 const LOG: &str = "WAVETAP_SIM_LOG";
+
+/// The runtimes choose the size of their rings, in packets, and the driver has no say.
+const TINY_RINGS: [(&str, &str); 2] = [
+    ("ROC_AQL_QUEUE_SIZE", "64"),
+    ("LIBOMPTARGET_AMDGPU_HSA_QUEUE_SIZE", "64"),
+];
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -25,6 +33,26 @@ pub struct Args {
     #[arg(long, value_name = "N", default_value_t = 1)]
     #[arg(value_parser = clap::value_parser!(u8).range(1..=i64::from(MAX_GPUS)))]
     gpus: u8,
+
+    /// Be as hostile as hardware may be, in a mix of ways that the seed picks
+    #[arg(long, value_name = "SEED")]
+    chaos: Option<u64>,
+
+    /// Add these behaviours to the seed's mix
+    #[arg(long, value_name = "BEHAVIOUR,...", requires = "chaos")]
+    #[arg(value_delimiter = ',', value_parser = behaviours())]
+    chaos_with: Vec<Behaviour>,
+
+    /// Take these behaviours out of the seed's mix
+    #[arg(long, value_name = "BEHAVIOUR,...", requires = "chaos")]
+    #[arg(value_delimiter = ',', value_parser = behaviours(), hide_possible_values = true)]
+    chaos_without: Vec<Behaviour>,
+
+    /// Have these behaviours and no other
+    #[arg(long, value_name = "BEHAVIOUR,...", requires = "chaos")]
+    #[arg(value_delimiter = ',', value_parser = behaviours(), hide_possible_values = true)]
+    #[arg(conflicts_with_all = ["chaos_with", "chaos_without"])]
+    chaos_only: Vec<Behaviour>,
 
     /// The program and its arguments
     #[arg(value_name = "PROGRAM", required = true, trailing_var_arg = true)]
@@ -39,15 +67,28 @@ pub enum Gpu {
     Gfx90a,
 }
 
+fn behaviours() -> impl TypedValueParser<Value = Behaviour> {
+    let value = |behaviour: &Behaviour| PossibleValue::new(behaviour.name()).help(behaviour.help());
+    PossibleValuesParser::new(Behaviour::ALL.iter().map(value)).try_map(|name| name.parse())
+}
+
 /// Becomes the program, so it returns only if that cannot start.
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let Some((program, arguments)) = args.command.split_first() else {
         bail!("no program to run\nhelp: name one after `--`");
     };
-    let error = Command::new(program)
-        .args(arguments)
-        .envs(environment(args.gpu, args.gpus)?)
-        .exec();
+    let chaos = args.chaos.map(|seed| match args.chaos_only.as_slice() {
+        [] => Chaos::new(seed).adjust(&args.chaos_with, &args.chaos_without),
+        only => Chaos::calm(seed).adjust(only, &[]),
+    });
+    let chaos = chaos.transpose()?;
+    let mut command = Command::new(program);
+    command.envs(hostile_environment(args.gpu, args.gpus, chaos)?);
+    if let Some((seed, chaos)) = args.chaos.zip(chaos) {
+        let mix: Vec<_> = chaos.behaviours().map(Behaviour::name).collect();
+        crate::say(&format!("wavetap sim: chaos {seed}: {}\n", mix.join(",")));
+    }
+    let error = command.args(arguments).exec();
     Err(cannot_run(program, &error))
 }
 
@@ -66,17 +107,29 @@ pub fn is_active() -> bool {
 
 /// The variables that give a program, and its descendants, `count` virtual GPUs.
 pub fn environment(gpu: Gpu, count: u8) -> anyhow::Result<Vec<(OsString, OsString)>> {
+    hostile_environment(gpu, count, None)
+}
+
+fn hostile_environment(
+    gpu: Gpu,
+    count: u8,
+    chaos: Option<Chaos>,
+) -> anyhow::Result<Vec<(OsString, OsString)>> {
     let name = match gpu {
         Gpu::Gfx942 => "gfx942",
         Gpu::Gfx90a => "gfx90a",
     };
+    let mix = chaos.map_or(String::new(), |chaos| format!(",chaos={chaos}"));
     let mut variables = vec![
         (
             CONFIGURATION.into(),
-            format!("gpu={name},gpus={count}").into(),
+            format!("gpu={name},gpus={count}{mix}").into(),
         ),
         ("LD_PRELOAD".into(), preload()?),
     ];
+    if chaos.is_some_and(|chaos| chaos.has(Behaviour::TinyRings)) {
+        variables.extend(TINY_RINGS.map(|(name, size)| (name.into(), size.into())));
+    }
     if let Some(log) = env::var_os(LOG).filter(|log| !log.is_empty()) {
         // A descendant may change its folder before it opens the GPU.
         let log = path::absolute(log)?;

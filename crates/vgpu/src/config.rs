@@ -4,6 +4,7 @@ use std::env;
 use std::path::PathBuf;
 use std::sync::OnceLock;
 
+use wavetap_chaos::Chaos;
 use wavetap_isa::Target;
 
 use crate::os;
@@ -19,6 +20,7 @@ pub const LOG: &str = "WAVETAP_SIM_LOG";
 pub struct Config {
     pub model: &'static Model,
     pub gpu_count: u8,
+    pub chaos: Chaos,
     pub log: Option<PathBuf>,
 }
 
@@ -38,7 +40,7 @@ const MODELS: &[Model] = &[
 ];
 
 /// One of the configured GPUs.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Gpu(u8);
 
 /// A set of GPUs.
@@ -69,6 +71,7 @@ impl Config {
         let mut config = Config {
             model: &MODELS[0],
             gpu_count: 1,
+            chaos: Chaos::default(),
             log,
         };
         for setting in settings.split(',') {
@@ -83,6 +86,7 @@ impl Config {
                     Ok(count @ 1..=MAX_GPUS) => config.gpu_count = count,
                     _ => return Err(setting),
                 },
+                Some(("chaos", mix)) => config.chaos = mix.parse().map_err(|_| setting)?,
                 _ => return Err(setting),
             }
         }
@@ -140,7 +144,14 @@ mod tests {
     fn settings_are_checked() {
         let config = Config::parse("gpu=gfx90a,gpus=8", None).unwrap();
         assert_eq!((config.model.version, config.gpus().count()), (90010, 8));
-        for bad in ["gpus=0", "gpus=9", "gpu=gfx1100", "speed=2", ""] {
+        for bad in [
+            "gpus=0",
+            "gpus=9",
+            "gpu=gfx1100",
+            "speed=2",
+            "chaos=1+calm",
+            "",
+        ] {
             assert_eq!(Config::parse(&format!("gpus=1,{bad}"), None), Err(bad));
         }
     }

@@ -5,6 +5,7 @@ use std::os::fd::AsRawFd;
 use std::process;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+use crate::clock;
 use crate::config::Config;
 use crate::engine::Engines;
 use crate::events::Events;
@@ -16,6 +17,8 @@ pub struct Driver {
     pub memory: Memory,
     pub events: Events,
     pub engines: Engines,
+    /// What this process's time namespace adds to the boot clock.
+    pub boot_time_offset: i64,
     pid: u32,
     file_identity: Option<(u64, u64)>,
 }
@@ -28,7 +31,8 @@ impl Driver {
             config,
             file_identity: os::file_identity(memory.file().as_raw_fd()),
             memory,
-            events: Events::default(),
+            events: Events::new(config.chaos),
+            boot_time_offset: clock::boot_time_offset(),
             engines: Engines::new(config),
             pid: process::id(),
         })

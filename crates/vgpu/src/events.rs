@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Condvar, Mutex};
 use std::time::{Duration, Instant};
 
+use wavetap_chaos::{Behaviour, Chaos};
+
 use crate::config::Gpu;
 use crate::driver::lock;
 use crate::os::Errno;
@@ -11,8 +13,10 @@ use crate::os::Errno;
 /// The mailboxes in the runtime's event page. A signal event's id is its mailbox's number.
 const MAILBOXES: u32 = 4096;
 
-#[derive(Default)]
-pub struct Events(Mutex<BTreeMap<u32, Event>>);
+pub struct Events {
+    events: Mutex<BTreeMap<u32, Event>>,
+    mailboxes: u32,
+}
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Kind {
@@ -49,10 +53,22 @@ struct Event {
 }
 
 impl Events {
+    pub fn new(chaos: Chaos) -> Events {
+        let few = 16 << chaos.dice(Behaviour::FewEvents as u64).below(4);
+        Events {
+            events: Mutex::default(),
+            mailboxes: if chaos.has(Behaviour::FewEvents) {
+                few
+            } else {
+                MAILBOXES
+            },
+        }
+    }
+
     pub fn create(&self, kind: Kind, auto_reset: bool) -> Result<u32, Errno> {
-        let mut events = lock(&self.0);
+        let mut events = lock(&self.events);
         let ids = if kind == Kind::Signal {
-            1..MAILBOXES
+            1..self.mailboxes
         } else {
             MAILBOXES..u32::MAX
         };
@@ -73,17 +89,20 @@ impl Events {
     }
 
     pub fn destroy(&self, id: u32) -> Result<(), Errno> {
-        lock(&self.0).remove(&id).ok_or(Errno::INVALID)?.fire();
+        lock(&self.events).remove(&id).ok_or(Errno::INVALID)?.fire();
         Ok(())
     }
 
     pub fn set(&self, id: u32) -> Result<(), Errno> {
-        lock(&self.0).get_mut(&id).ok_or(Errno::INVALID)?.fire();
+        lock(&self.events)
+            .get_mut(&id)
+            .ok_or(Errno::INVALID)?
+            .fire();
         Ok(())
     }
 
     pub fn reset(&self, id: u32) -> Result<(), Errno> {
-        lock(&self.0).get_mut(&id).ok_or(Errno::INVALID)?.set = false;
+        lock(&self.events).get_mut(&id).ok_or(Errno::INVALID)?.set = false;
         Ok(())
     }
 
@@ -95,7 +114,7 @@ impl Events {
     /// An interrupt from a wave, which may carry only the low byte of an id. Every event that fits
     /// fires: a waiter looks at its signal, so waking too many does no harm.
     pub fn interrupt_by_low_byte(&self, byte: u8) {
-        let mut events = lock(&self.0);
+        let mut events = lock(&self.events);
         let fitting = events
             .range_mut(..MAILBOXES)
             .filter(|(id, _)| **id as u8 == byte);
@@ -105,7 +124,7 @@ impl Events {
     /// Returns false if the program has no event for faults.
     pub fn raise(&self, fault: MemoryFault) -> bool {
         let mut heard = false;
-        for event in lock(&self.0).values_mut() {
+        for event in lock(&self.events).values_mut() {
             if event.kind == Kind::MemoryFault {
                 event.fault = Some(fault);
                 event.fire();
@@ -123,7 +142,7 @@ impl Events {
         timeout: Duration,
     ) -> Result<bool, Errno> {
         let deadline = Instant::now() + timeout;
-        let mut events = lock(&self.0);
+        let mut events = lock(&self.events);
         if awaited.iter().any(|entry| !events.contains_key(&entry.id)) {
             return Err(Errno::INVALID);
         }
@@ -206,7 +225,7 @@ mod tests {
 
     #[test]
     fn a_waiter_with_an_old_age_hears_of_a_firing_that_another_consumed() {
-        let events = Events::default();
+        let events = Events::new(Chaos::default());
         let id = events.create(Kind::Signal, true).unwrap();
         assert_eq!(poll(&events, &[(id, 1)], false), None);
         events.interrupt(id);
@@ -218,7 +237,7 @@ mod tests {
 
     #[test]
     fn a_wait_for_all_needs_each() {
-        let events = Events::default();
+        let events = Events::new(Chaos::default());
         let [a, b] = [(); 2].map(|()| events.create(Kind::Signal, true).unwrap());
         events.interrupt(a);
         assert_eq!(poll(&events, &[(a, 1), (b, 1)], true), None);
@@ -229,7 +248,7 @@ mod tests {
 
     #[test]
     fn mailboxes_run_out_and_are_reused() {
-        let events = Events::default();
+        let events = Events::new(Chaos::default());
         let made = std::iter::from_fn(|| events.create(Kind::Signal, true).ok()).count();
         assert_eq!(made, 4095);
         events.destroy(77).unwrap();

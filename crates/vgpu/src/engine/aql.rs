@@ -1,17 +1,21 @@
-//! Compute queues: fetching packets, barriers and completion.
+//! Compute queues: starting packets, barriers and completion.
 
-use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::{Duration, Instant};
+use std::collections::VecDeque;
+use std::sync::atomic::AtomicU64;
+use std::time::Instant;
 
+use wavetap_chaos::Behaviour::{EarlyIndex, Latch, Reorder, Stale, Vendor};
+use wavetap_chaos::{Chaos, Dice};
 use wavetap_sim::Launch;
 
 use super::fault::Fault;
 use super::kernel::{Kernel, Stage};
 use super::kernels::Kernels;
-use super::packet::{self, Body, Control, Packet};
+use super::pace::Pace;
+use super::packet::{Body, Control, Dispatch, Packet, Words};
 use super::signal::Signal;
+use super::slots::{Fetched, Slots};
 use super::{Context, LDS_APERTURE, Processor, Ring, SCRATCH_APERTURE, Turn};
-use crate::clock;
 use crate::memory::{Stray, View};
 
 // Offsets in an `amd_queue_t`.
@@ -20,32 +24,36 @@ pub const PROPERTIES: u64 = 180;
 
 const PROFILING: u32 = 1 << 3;
 
-/// What a doorbell holds until it is first rung.
-const SILENT: u64 = u64::MAX;
+/// The most packets of one queue that run together, when they may.
+const AT_ONCE: usize = 4;
 
-/// Left in the reserved word of each free slot: see [`AqlQueue::is_whole`].
-const UNWRITTEN: u64 = u64::from_le_bytes(*b"no data.");
-/// How long a valid packet that still has [`UNWRITTEN`] in it waits for its doorbell.
-const SETTLING_TIME: Duration = Duration::from_millis(250);
-
-/// Runs one packet at a time, in order.
 pub struct AqlQueue {
-    ring: Ring,
-    doorbell: &'static AtomicU64,
-    /// The packet in hand, or else the next.
-    index: u64,
-    /// One more than the highest index that the doorbell has held.
-    rung: u64,
-    /// Since when the next packet has been valid but perhaps half written.
-    doubted_since: Option<Instant>,
-    work: Option<Work>,
+    /// The address of the `amd_queue_t`.
+    descriptor: u64,
+    slots: Slots,
+    /// In the order of the ring.
+    running: VecDeque<Work>,
+    /// The profiling bit, from the queue's first packet or its last update.
+    latched: Option<bool>,
+    pace: Pace,
+    dice: Dice,
 }
 
-/// A packet that has been fetched. The ring is not read for it again.
+/// A packet that has started.
 struct Work {
+    index: u64,
     task: Task,
     completion: Signal,
+    fetch_tick: u64,
     start_tick: u64,
+    /// Until it ends, someone may read its slot.
+    needs_slot: bool,
+    /// Until it ends, no later packet starts.
+    blocks: bool,
+    /// Its slot was changed after it was fetched.
+    outdated: bool,
+    /// For a kernel that has run: when it ends, and the tick of its start.
+    lingering: Option<(Instant, u64)>,
 }
 
 enum Task {
@@ -58,159 +66,172 @@ impl AqlQueue {
         memory: &View<'_>,
         ring: Ring,
         doorbell: &'static AtomicU64,
+        chaos: Chaos,
+        id: u32,
     ) -> Result<AqlQueue, Stray> {
-        for offset in (packet::RESERVED..ring.bytes).step_by(packet::BYTES as usize) {
-            memory
-                .long(ring.base.wrapping_add(offset))?
-                .store(UNWRITTEN, Ordering::Relaxed);
-        }
-        doorbell.store(SILENT, Ordering::Relaxed);
-        let index = memory.read(ring.read_index)?;
+        let dice = |part: u64| chaos.dice(part << 32 | u64::from(id));
         Ok(AqlQueue {
-            ring,
-            doorbell,
-            index,
-            rung: 0,
-            doubted_since: None,
-            work: None,
+            descriptor: ring.read_index.wrapping_sub(READ_INDEX),
+            slots: Slots::new(memory, ring, doorbell, chaos, dice(1))?,
+            running: VecDeque::new(),
+            latched: None,
+            pace: Pace::new(dice(2)),
+            dice: dice(3),
         })
     }
 
-    /// The address of the `amd_queue_t`.
-    fn descriptor(&self) -> u64 {
-        self.ring.read_index - READ_INDEX
-    }
-
-    /// The address of the current packet.
-    fn slot(&self) -> u64 {
-        self.ring.base + self.index.wrapping_mul(packet::BYTES) % self.ring.bytes
-    }
-
-    /// Reads the write index, and checks the doorbell against it.
-    fn write_index(&mut self, memory: &View<'_>) -> Result<u64, Fault> {
-        // In this order a producer that reserves and then rings is never taken for a bad one.
-        let doorbell = self.doorbell.load(Ordering::Acquire);
-        let write_index = memory.long(self.ring.write_index)?.load(Ordering::Acquire);
-        if doorbell != SILENT {
-            if doorbell >= write_index {
-                return Err(Fault::Doorbell {
-                    doorbell,
-                    write_index,
-                });
-            }
-            self.rung = self.rung.max(doorbell + 1);
-        }
-        Ok(write_index)
-    }
-
-    /// Takes the next packet if it is valid, rung or not, as hardware may.
-    fn fetch(&mut self, memory: &View<'_>) -> Result<Option<Packet>, Fault> {
-        let slot = self.slot();
-        if memory.word(slot)?.load(Ordering::Acquire) as u8 == packet::INVALID
-            || !self.is_whole(memory)?
-        {
-            return Ok(None);
-        }
-        self.doubted_since = None;
-        Packet::parse(memory.read(slot)?).map(Some)
-    }
-
-    /// HIP 6.3 copies a graph's packets front to back with their headers already valid, and its
-    /// thread may be preempted halfway. The reserved word is in the last 16 bytes, which are stored
-    /// together, so the copy is over once our mark there is gone. A producer that sets single
-    /// fields never removes the mark: for its packets a doorbell vouches, or else time does.
-    fn is_whole(&mut self, memory: &View<'_>) -> Result<bool, Stray> {
-        Ok(memory
-            .long(self.slot() + packet::RESERVED)?
-            .load(Ordering::Acquire)
-            != UNWRITTEN
-            || self.index < self.rung
-            || self
-                .doubted_since
-                .get_or_insert_with(Instant::now)
-                .elapsed()
-                > SETTLING_TIME)
-    }
-
-    fn begin(&self, packet: Packet) -> Work {
-        let task = match packet.body {
-            Body::Dispatch(dispatch) => Task::Kernel(Box::new(Kernel::new(Launch {
-                kernel_object: dispatch.kernel_object,
-                kernarg_address: dispatch.kernarg_address,
-                packet_address: self.slot(),
-                queue_address: self.descriptor(),
-                dispatch_id: self.index,
-                grid: dispatch.grid,
-                workgroup: dispatch.workgroup,
-                group_segment_size: dispatch.group_segment_size,
-                private_segment_size: dispatch.private_segment_size,
-                lds_aperture: LDS_APERTURE,
-                scratch_aperture: SCRATCH_APERTURE,
-            }))),
-            Body::Control(control) => Task::Control(control),
+    /// Starts the next packet if it may, and says whether it did.
+    fn start(&mut self, context: &Context<'_>) -> Result<bool, Fault> {
+        let chaos = context.chaos();
+        let has_room = self.running.is_empty()
+            || chaos.has(Reorder)
+                && self.running.len() < AT_ONCE
+                && !self.running.iter().any(|work| work.blocks);
+        let Some(Fetched { words, tick }) = self.slots.peek().filter(|_| has_room) else {
+            return Ok(false);
         };
-        Work {
+        let packet = Packet::parse(words, chaos.has(Vendor))?;
+        let needs_scratch =
+            matches!(&packet.body, Body::Dispatch(dispatch) if dispatch.private_segment_size > 0);
+        let waits = packet.barrier
+            || needs_scratch
+            || matches!(packet.body, Body::Control(Control::Commands { .. }));
+        if waits && !self.running.is_empty() {
+            return Ok(false);
+        }
+
+        let (memory, index) = (&context.memory, self.slots.next());
+        if needs_scratch {
+            // The runtime finds the size that is wanted in the packet at the read index.
+            self.slots.free(memory, index)?;
+        }
+        self.profiling(context)?;
+        let (task, blocks, needs_slot) = match packet.body {
+            Body::Dispatch(dispatch) => (
+                Task::Kernel(Box::new(Kernel::new(self.launch(&dispatch, index)))),
+                needs_scratch,
+                needs_scratch || !chaos.has(EarlyIndex) || reads_its_packet(memory, &dispatch),
+            ),
+            Body::Control(control) => (Task::Control(control), true, true),
+        };
+        self.running.push_back(Work {
+            index,
             task,
             completion: packet.completion,
-            start_tick: clock::ticks(),
+            fetch_tick: tick,
+            start_tick: context.clock.ticks(),
+            needs_slot,
+            blocks,
+            outdated: chaos.has(Stale) && memory.read::<Words>(self.slots.address(index))? != words,
+            lingering: None,
+        });
+        self.slots.pop();
+        Ok(true)
+    }
+
+    fn launch(&self, dispatch: &Dispatch, index: u64) -> Launch {
+        Launch {
+            kernel_object: dispatch.kernel_object,
+            kernarg_address: dispatch.kernarg_address,
+            packet_address: self.slots.address(index),
+            queue_address: self.descriptor,
+            dispatch_id: index,
+            grid: dispatch.grid,
+            workgroup: dispatch.workgroup,
+            group_segment_size: dispatch.group_segment_size,
+            private_segment_size: dispatch.private_segment_size,
+            lds_aperture: LDS_APERTURE,
+            scratch_aperture: SCRATCH_APERTURE,
         }
     }
 
-    /// Frees the slot, which kernels may read until they end, and then completes the signal.
-    fn retire(
+    /// Whether completion signals get ticks.
+    fn profiling(&mut self, context: &Context<'_>) -> Result<bool, Stray> {
+        let properties: u32 = context.memory.read(self.descriptor + PROPERTIES)?;
+        let now = properties & PROFILING != 0;
+        Ok(match context.chaos().has(Latch) {
+            true => *self.latched.get_or_insert(now),
+            false => now,
+        })
+    }
+
+    /// Gives a turn to the running packet at `position`.
+    fn advance(
         &mut self,
+        position: usize,
         context: &Context<'_>,
-        completion: Signal,
-        ticks: [u64; 2],
-    ) -> Result<(), Stray> {
-        let memory = &context.memory;
-        let properties: u32 = memory.read(self.descriptor() + PROPERTIES)?;
-        memory
-            .long(self.slot() + packet::RESERVED)?
-            .store(UNWRITTEN, Ordering::Relaxed);
-        memory
-            .word(self.slot())?
-            .store(packet::INVALID.into(), Ordering::Release);
-        self.index += 1;
-        memory
-            .long(self.ring.read_index)?
-            .store(self.index, Ordering::Release);
-        if let Some(signal) = completion.present() {
-            if properties & PROFILING != 0 {
-                signal.set_ticks(context, ticks[0], ticks[1])?;
+        kernels: &mut Kernels,
+    ) -> Result<Turn, Fault> {
+        let work = &mut self.running[position];
+        let ticks = match &mut work.task {
+            Task::Kernel(kernel) => {
+                let ticks = match work.lingering {
+                    Some((until, _)) if Instant::now() < until => return Ok(Turn::Idle),
+                    Some((_, start)) => [start, context.clock.ticks()],
+                    None => match kernel.advance(context, kernels)? {
+                        Stage::Unfinished(turn) => return Ok(turn),
+                        Stage::Finished { ticks } => {
+                            let delay = self.pace.delay(context);
+                            if !delay.is_zero() {
+                                work.lingering = Some((Instant::now() + delay, ticks[0]));
+                                return Ok(Turn::Worked);
+                            }
+                            ticks
+                        }
+                    },
+                };
+                kernel.log(context, kernels, work.outdated);
+                self.pace.ticks(context, work.fetch_tick, ticks)
             }
-            signal.change(context, |value| value.wrapping_sub(1))?;
+            Task::Control(control) if perform(control, context, kernels)? => {
+                [work.start_tick, context.clock.ticks()]
+            }
+            Task::Control(_) => return Ok(Turn::Idle),
+        };
+        let completion = work.completion;
+        self.running.remove(position);
+        self.release_slots(&context.memory)?;
+        if let Some(signal) = completion.present() {
+            let ticks = self.profiling(context)?.then_some(ticks);
+            signal.complete(context, ticks)?;
         }
-        Ok(())
+        Ok(Turn::Worked)
+    }
+
+    fn release_slots(&mut self, memory: &View<'_>) -> Result<(), Stray> {
+        let needed = self.running.iter().find(|work| work.needs_slot);
+        let end = needed.map_or(self.slots.next(), |work| work.index);
+        self.slots.release(memory, end)
     }
 }
 
 impl Processor for AqlQueue {
     fn turn(&mut self, context: &Context<'_>, kernels: &mut Kernels) -> Result<Turn, Fault> {
-        let write_index = self.write_index(&context.memory)?;
-        if self.work.is_none() && self.index < write_index {
-            self.work = self
-                .fetch(&context.memory)?
-                .map(|packet| self.begin(packet));
-        }
-        let Some(work) = &mut self.work else {
-            return Ok(Turn::Idle);
-        };
-        let ticks = match &mut work.task {
-            Task::Kernel(kernel) => match kernel.advance(context, kernels)? {
-                Stage::Unfinished(turn) => return Ok(turn),
-                Stage::Finished { ticks } => ticks,
-            },
-            Task::Control(control) if perform(control, context, kernels)? => {
-                [work.start_tick, clock::ticks()]
+        let oldest = (self.running.front()).map_or(self.slots.next(), |work| work.index);
+        self.slots.fetch(context, oldest)?;
+        let started = self.start(context)?;
+        self.release_slots(&context.memory)?;
+        let count = self.running.len();
+        let first = self.dice.below(count as u64) as usize;
+        for position in (first..count).chain(0..first) {
+            if self.advance(position, context, kernels)? == Turn::Worked {
+                return Ok(Turn::Worked);
             }
-            Task::Control(_) => return Ok(Turn::Idle),
-        };
-        let completion = work.completion;
-        self.work = None;
-        self.retire(context, completion, ticks)?;
-        Ok(Turn::Worked)
+        }
+        Ok(if started { Turn::Worked } else { Turn::Idle })
     }
+
+    fn remap(&mut self) {
+        self.latched = None;
+    }
+}
+
+/// Whether the kernel's descriptor asks for the address of its packet.
+fn reads_its_packet(memory: &View<'_>, dispatch: &Dispatch) -> bool {
+    const ENABLES: u64 = 56;
+    const DISPATCH_POINTER: u16 = 1 << 1;
+    let enables = memory.read::<u16>(dispatch.kernel_object.wrapping_add(ENABLES));
+    enables.is_ok_and(|enables| enables & DISPATCH_POINTER != 0)
 }
 
 /// Returns false while the packet has to wait.
@@ -233,6 +254,11 @@ fn perform(control: &Control, context: &Context<'_>, kernels: &mut Kernels) -> R
             Some(signal) => Ok(barrier.passes(signal.value(context)?)),
             None => Ok(true),
         },
+        Control::Unknown(words) => {
+            let words = words.map(|word| format!("{word:016x}")).join(" ");
+            context.log(format_args!("(vendor) {words}"));
+            Ok(true)
+        }
         &Control::Commands { address, words } => {
             run_commands(address, words, context, kernels).map(|()| true)
         }

@@ -20,6 +20,8 @@ pub enum Fault {
     Doorbell { doorbell: u64, write_index: u64 },
     #[error("in a queue: unsupported {family} packet with header {header:#010x}")]
     Packet { family: &'static str, header: u32 },
+    #[error("in a queue: a packet's completion signal at {address:#x} {state}")]
+    Signal { address: u64, state: &'static str },
     #[error("because of a bug in the virtual GPU\nhelp: please report it, with the message above")]
     Bug,
 }
@@ -33,6 +35,7 @@ impl Fault {
                 _ => fault.site.as_ref().map_or(0, |site| site.pc),
             },
             Fault::Stray(stray) => stray.address,
+            Fault::Signal { address, .. } => *address,
             _ => 0,
         }
     }

@@ -3,9 +3,9 @@
 //! The simulator keeps private memory itself. The runtime is asked for scratch all the same, since
 //! it and its tools act on those requests.
 
-use std::io::Write;
 use std::sync::atomic::Ordering;
 
+use wavetap_chaos::Behaviour;
 use wavetap_sim::{Device, Dispatch, Launch, Progress, Region};
 
 use super::aql::PROPERTIES;
@@ -14,7 +14,6 @@ use super::kernels::Kernels;
 use super::signal::Signal;
 use super::{Context, Turn};
 use crate::memory::Stray;
-use crate::{clock, os};
 
 /// The wave instructions in a turn. Other queues, and the host's allocations, wait this long.
 const TIME_SLICE: u64 = 20_000;
@@ -69,9 +68,9 @@ impl Kernel {
         kernels: &mut Kernels,
     ) -> Result<Stage, Fault> {
         self.state = match &mut self.state {
-            State::New => self.start(context, kernels)?,
+            State::New => self.start(context, kernels, context.chaos().has(Behaviour::Scratch))?,
             State::AwaitingScratch => match self.inactive_signal(context)?.value(context)? {
-                0 => State::New,
+                0 => self.start(context, kernels, false)?,
                 _ => return Ok(Stage::Unfinished(Turn::Idle)),
             },
             State::Running {
@@ -84,8 +83,7 @@ impl Kernel {
                     Progress::Waiting => return Ok(Stage::Unfinished(Turn::Idle)),
                     Progress::Done => {}
                 }
-                let ticks = [start_tick, clock::ticks()];
-                self.log(context, kernels);
+                let ticks = [start_tick, context.clock.ticks()];
                 if !self.holds_lent_scratch(context)? {
                     return Ok(Stage::Finished { ticks });
                 }
@@ -103,17 +101,22 @@ impl Kernel {
         Ok(Stage::Unfinished(Turn::Worked))
     }
 
-    fn start(&self, context: &Context<'_>, kernels: &mut Kernels) -> Result<State, Fault> {
+    /// With `forget`, the scratch memory that the queue already has does not count.
+    fn start(
+        &self,
+        context: &Context<'_>,
+        kernels: &mut Kernels,
+        forget: bool,
+    ) -> Result<State, Fault> {
         let scratch: u32 = context
             .memory
             .read(self.launch.queue_address + SCRATCH_PER_LANE)?;
-        if self.launch.private_segment_size > scratch {
-            // The runtime finds the size that is wanted in the packet at the read index.
+        if self.launch.private_segment_size > if forget { 0 } else { scratch } {
             self.inactive_signal(context)?
                 .change(context, |_| NEED_SCRATCH)?;
             return Ok(State::AwaitingScratch);
         }
-        let start_tick = clock::ticks();
+        let start_tick = context.clock.ticks();
         match Dispatch::new(&self.launch, kernels.code(&context.memory), context) {
             Ok(dispatch) => Ok(State::Running {
                 dispatch: Box::new(dispatch),
@@ -152,16 +155,13 @@ impl Kernel {
         }
     }
 
-    /// One write for a line keeps the lines of several processes whole.
-    fn log(&self, context: &Context<'_>, kernels: &mut Kernels) {
-        let Some(mut log) = context.driver.engines.log.as_ref() else {
-            return;
-        };
-        let symbol = kernels.symbol(&context.memory, self.launch.kernel_object);
-        let [x, y, z] = self.launch.grid;
-        let line = format!("{} {symbol} {x} {y} {z}\n", std::process::id());
-        if let Err(error) = log.write_all(line.as_bytes()) {
-            os::say(format_args!("cannot log a dispatch of {symbol}: {error}"));
+    /// `outdated` says that the GPU ran a copy of the packet from before its last change.
+    pub fn log(&self, context: &Context<'_>, kernels: &mut Kernels, outdated: bool) {
+        if context.driver.engines.log.is_some() {
+            let symbol = kernels.symbol(&context.memory, self.launch.kernel_object);
+            let [x, y, z] = self.launch.grid;
+            let remark = if outdated { " stale" } else { "" };
+            context.log(format_args!("{symbol} {x} {y} {z}{remark}"));
         }
     }
 }
@@ -172,7 +172,7 @@ impl Device for Context<'_> {
     }
 
     fn clock(&self) -> u64 {
-        clock::ticks()
+        self.clock.ticks()
     }
 
     fn interrupt(&self, m0: u32) {

@@ -7,13 +7,16 @@ mod aql;
 mod fault;
 mod kernel;
 mod kernels;
+mod pace;
 mod packet;
 mod sdma;
 mod signal;
+mod slots;
 
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::io::Write;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::thread::{self, Thread};
@@ -23,7 +26,9 @@ use aql::AqlQueue;
 use fault::Fault;
 use kernels::Kernels;
 use sdma::SdmaQueue;
+use wavetap_chaos::{Behaviour, Chaos};
 
+use crate::clock::Clock;
 use crate::config::{self, Config, Gpu};
 use crate::driver::{Driver, lock};
 use crate::events::MemoryFault;
@@ -41,6 +46,8 @@ pub struct Engines {
     /// By id.
     queues: Mutex<BTreeMap<u32, Arc<Control>>>,
     log: Option<File>,
+    /// Counted only to find the one that stalls.
+    kernels_run: AtomicU64,
     /// Set by the first fault, which stops every GPU.
     halted: AtomicBool,
 }
@@ -74,6 +81,7 @@ struct Queue {
 #[derive(Default)]
 struct Control {
     paused: AtomicBool,
+    remapped: AtomicBool,
     destroyed: AtomicBool,
 }
 
@@ -81,6 +89,9 @@ struct Control {
 trait Processor: Send {
     /// Works for a time slice at most.
     fn turn(&mut self, context: &Context<'_>, kernels: &mut Kernels) -> Result<Turn, Fault>;
+
+    /// The driver has taken the queue off the GPU and put it back.
+    fn remap(&mut self) {}
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -94,6 +105,24 @@ enum Turn {
 struct Context<'a> {
     driver: &'a Driver,
     memory: View<'a>,
+    clock: Clock,
+}
+
+impl Context<'_> {
+    fn chaos(&self) -> Chaos {
+        self.driver.config.chaos
+    }
+
+    /// One write for a line keeps the lines of several processes whole.
+    fn log(&self, entry: std::fmt::Arguments<'_>) {
+        let Some(mut log) = self.driver.engines.log.as_ref() else {
+            return;
+        };
+        let line = format!("{} {entry}\n", std::process::id());
+        if let Err(error) = log.write_all(line.as_bytes()) {
+            os::say(format_args!("cannot log {entry}: {error}"));
+        }
+    }
 }
 
 impl Engines {
@@ -113,6 +142,7 @@ impl Engines {
             engines: config.gpus().map(|_| OnceLock::new()).collect(),
             queues: Mutex::default(),
             log,
+            kernels_run: AtomicU64::new(0),
             halted: AtomicBool::new(false),
         }
     }
@@ -133,11 +163,13 @@ impl Engines {
             .find(|id| !queues.contains_key(id))
             .ok_or(Errno::NO_MEMORY)?;
         let (doorbell, doorbell_offset) = driver.memory.doorbell(gpu, id as usize);
+        let chaos = driver.config.chaos;
         let processor: Box<dyn Processor> = match kind {
             QueueKind::Aql => {
-                let queue = AqlQueue::new(&driver.memory.view(gpu), ring, doorbell);
+                let queue = AqlQueue::new(&driver.memory.view(gpu), ring, doorbell, chaos, id);
                 Box::new(queue.map_err(|_| Errno(libc::EFAULT))?)
             }
+            QueueKind::Sdma if chaos.has(Behaviour::NoSdma) => return Err(Errno::NO_MEMORY),
             QueueKind::Sdma => Box::new(SdmaQueue::new(ring)),
         };
         let slot = &self.engines[gpu.index()];
@@ -174,12 +206,14 @@ impl Engines {
         Ok(())
     }
 
-    pub fn pause_queue(&self, id: u32, paused: bool) -> Result<(), Errno> {
-        lock(&self.queues)
-            .get(&id)
-            .ok_or(Errno::INVALID)?
-            .paused
-            .store(paused, Ordering::Release);
+    /// Any change to a queue maps it anew. `paused` is `None` for one that leaves its share alone.
+    pub fn update_queue(&self, id: u32, paused: Option<bool>) -> Result<(), Errno> {
+        let queues = lock(&self.queues);
+        let control = queues.get(&id).ok_or(Errno::INVALID)?;
+        control.remapped.store(true, Ordering::Release);
+        if let Some(paused) = paused {
+            control.paused.store(paused, Ordering::Release);
+        }
         Ok(())
     }
 
@@ -211,6 +245,7 @@ impl Engine {
 fn run(driver: &Driver, gpu: Gpu, arrivals: &Receiver<Queue>) -> Result<(), Fault> {
     let mut kernels = Kernels::new(driver.config.model.target);
     let mut queues: Vec<Queue> = Vec::new();
+    let clock = Clock::new(driver.config.chaos, gpu);
     let mut last_work = Instant::now();
     while !driver.engines.halted.load(Ordering::Relaxed) {
         queues.extend(arrivals.try_iter());
@@ -221,7 +256,11 @@ fn run(driver: &Driver, gpu: Gpu, arrivals: &Receiver<Queue>) -> Result<(), Faul
             let context = Context {
                 driver,
                 memory: driver.memory.view(gpu),
+                clock,
             };
+            if control.remapped.swap(false, Ordering::Acquire) {
+                processor.remap();
+            }
             if !control.destroyed.load(Ordering::Acquire) && !control.paused.load(Ordering::Acquire)
             {
                 worked |= processor.turn(&context, &mut kernels)? == Turn::Worked;

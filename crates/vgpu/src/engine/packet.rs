@@ -11,8 +11,13 @@ pub const INVALID: u8 = 1;
 /// The offset of a word that every kind of packet reserves.
 pub const RESERVED: u64 = 48;
 
+/// A packet as it lies in its slot.
+pub type Words = [u64; 8];
+
 pub struct Packet {
     pub body: Body,
+    /// It starts only once all earlier packets have ended.
+    pub barrier: bool,
     pub completion: Signal,
 }
 
@@ -31,6 +36,8 @@ pub enum Control {
         address: u64,
         words: u32,
     },
+    /// In a vendor format that means nothing here.
+    Unknown(Words),
 }
 
 #[derive(FromBytes)]
@@ -58,10 +65,10 @@ pub struct BarrierValue {
 }
 
 impl Packet {
-    pub fn parse(slot: [u64; 8]) -> Result<Packet, Fault> {
+    pub fn parse(slot: Words, any_vendor_format: bool) -> Result<Packet, Fault> {
         let [head @ .., _reserved, completion] = slot;
         let [first, rest @ ..] = head;
-        let [kind, _, vendor_format, ..] = first.to_le_bytes();
+        let [kind, flags, vendor_format, ..] = first.to_le_bytes();
         let body = match (kind, vendor_format) {
             (2, _) => Body::Dispatch(transmute!(head)),
             (3, _) => Body::Control(Control::BarrierAnd(transmute!(rest))),
@@ -71,6 +78,7 @@ impl Packet {
                 words: head[2] as u32 & 0xf_ffff,
             }),
             (0, 2) if head[4] as u32 <= 3 => Body::Control(Control::BarrierValue(transmute!(head))),
+            (0, 3..) if any_vendor_format => Body::Control(Control::Unknown(slot)),
             _ => {
                 return Err(Fault::Packet {
                     family: "AQL",
@@ -80,6 +88,7 @@ impl Packet {
         };
         Ok(Packet {
             body,
+            barrier: flags & 1 != 0,
             completion: transmute!(completion),
         })
     }

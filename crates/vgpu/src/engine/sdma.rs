@@ -7,7 +7,6 @@ use zerocopy::IntoBytes;
 use super::fault::Fault;
 use super::kernels::Kernels;
 use super::{Context, Processor, Ring, Turn};
-use crate::clock;
 use crate::memory::{Stray, View};
 
 /// The bytes that a queue moves in a turn.
@@ -147,7 +146,9 @@ impl Processor for SdmaQueue {
                 }
             }
             Packet::Add { to, value } => _ = memory.long(to)?.fetch_add(value, Ordering::AcqRel),
-            Packet::StoreTick { to } => memory.long(to)?.store(clock::ticks(), Ordering::Release),
+            Packet::StoreTick { to } => memory
+                .long(to)?
+                .store(context.clock.ticks(), Ordering::Release),
         }
         if finished {
             self.moved = 0;

@@ -2,9 +2,11 @@
 
 use std::sync::atomic::Ordering;
 
+use wavetap_chaos::Behaviour;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::Context;
+use super::fault::Fault;
 use crate::memory::Stray;
 
 // Offsets in an `amd_signal_t`.
@@ -31,16 +33,22 @@ impl Signal {
             .load(Ordering::Acquire) as i64)
     }
 
-    pub fn set_ticks(self, context: &Context<'_>, start: u64, end: u64) -> Result<(), Stray> {
-        context
-            .memory
-            .long(self.field(START_TICK))?
-            .store(start, Ordering::Relaxed);
-        context
-            .memory
-            .long(self.field(END_TICK))?
-            .store(end, Ordering::Relaxed);
-        Ok(())
+    /// Ends a packet: writes its start and end ticks, if any, and at once subtracts 1.
+    pub fn complete(self, context: &Context<'_>, ticks: Option<[u64; 2]>) -> Result<(), Fault> {
+        if context.chaos().has(Behaviour::Strict) && self.value(context)? <= 0 {
+            return Err(Fault::Signal {
+                address: self.0,
+                state: "is already complete",
+            });
+        }
+        for (field, tick) in [START_TICK, END_TICK]
+            .into_iter()
+            .zip(ticks.into_iter().flatten())
+        {
+            let field = context.memory.long(self.field(field))?;
+            field.store(tick, Ordering::Relaxed);
+        }
+        Ok(self.change(context, |value| value.wrapping_sub(1))?)
     }
 
     /// Changes the value, and interrupts the host if the signal has an event.

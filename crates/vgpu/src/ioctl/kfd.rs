@@ -3,13 +3,13 @@
 use std::time::Duration;
 
 use super::{Request, abi, svm, unsupported};
-use crate::clock;
+use crate::clock::Clock;
 use crate::config::Gpu;
 use crate::driver::Driver;
 use crate::engine::{self, QueueKind, Ring};
 use crate::events::{Awaited, Kind};
 use crate::memory::Source;
-use crate::os::{self, Errno};
+use crate::os::Errno;
 
 type Answer = Result<(), Errno>;
 
@@ -19,7 +19,7 @@ pub fn serve(driver: &'static Driver, request: Request<'_>) -> Answer {
         0x01 => request.answer(version),
         0x02 => request.answer(|args| create_queue(driver, args)),
         0x03 => request.answer(|id| driver.engines.destroy_queue(driver, *id)),
-        0x05 => request.answer(clock_counters),
+        0x05 => request.answer(|args| clock_counters(driver, args)),
         0x07 => request.answer(|args| update_queue(driver, args)),
         0x08 => request.answer(|args| create_event(driver, args)),
         0x09 => request.answer(|id| driver.events.destroy(*id)),
@@ -32,13 +32,15 @@ pub fn serve(driver: &'static Driver, request: Request<'_>) -> Answer {
         0x17 => request.answer(|handle| driver.memory.free(*handle)),
         0x18 => request.answer(|args| map(driver, args, true)),
         0x19 => request.answer(|args| map(driver, args, false)),
+        // A queue's compute units. All of them run every kernel here, but the queue is mapped anew.
+        0x1a => request.answer(|id| driver.engines.update_queue(*id, None)),
         0x20 => svm::serve(driver, request.argument),
         0x21 => request.answer(xnack_mode),
         0x23 => request.answer(|args| available_memory(driver, args)),
         0x25 => request.answer(runtime_enable),
-        // The cache policy, the scratch base, the trap handler, the address space, a queue's
-        // compute units and its wave synchronisation: hardware that a simulator does without.
-        0x04 | 0x11 | 0x13 | 0x15 | 0x1a | 0x1e => Ok(()),
+        // The cache policy, the scratch base, the trap handler, the address space and a queue's
+        // wave synchronisation: hardware that a simulator does without.
+        0x04 | 0x11 | 0x13 | 0x15 | 0x1e => Ok(()),
         // ROCm 5.2 probes for a debugger interface that upstream drivers never had.
         0x82 => Err(Errno::INVALID),
         number => Err(unsupported(format_args!(
@@ -94,13 +96,16 @@ fn create_queue(driver: &'static Driver, args: &mut abi::CreateQueue) -> Answer 
 fn update_queue(driver: &Driver, args: &mut abi::UpdateQueue) -> Answer {
     driver
         .engines
-        .pause_queue(args.id, args.percentage as u8 == 0)
+        .update_queue(args.id, Some(args.percentage as u8 == 0))
 }
 
-fn clock_counters(args: &mut abi::ClockCounters) -> Answer {
-    args.gpu = clock::ticks();
-    args.system = os::nanoseconds(libc::CLOCK_BOOTTIME);
-    args.cpu = os::nanoseconds(libc::CLOCK_MONOTONIC_RAW);
+fn clock_counters(driver: &Driver, args: &mut abi::ClockCounters) -> Answer {
+    // The runtime also asks for the host's node, which has no counter.
+    let gpu = driver.config.gpu_by_id(args.gpu_id);
+    let sample = Clock::new(driver.config.chaos, gpu.unwrap_or_default()).sample();
+    args.gpu = gpu.map_or(0, |_| sample.ticks);
+    args.system = sample.boot.saturating_sub_signed(driver.boot_time_offset);
+    args.cpu = sample.raw;
     args.system_hz = 1_000_000_000;
     Ok(())
 }
