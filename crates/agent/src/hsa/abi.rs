@@ -136,6 +136,11 @@ impl Queue {
         self.field(Self::WRITE_INDEX)
     }
 
+    /// It says which slots are free, and never that a packet has finished.
+    pub fn read_index(self) -> u64 {
+        self.field(Self::READ_INDEX).load(Acquire)
+    }
+
     /// Has the GPU stamp completion signals. The bit is never cleared: the program may rely on it.
     pub fn enable_profiling(self) {
         if self.field(Self::PROPERTIES).load(Relaxed) >> 32 & 8 == 0 {
@@ -143,7 +148,29 @@ impl Queue {
             crate::sys::keeping_errno(|| unsafe {
                 api::hsa_amd_profiling_set_profiler_enabled::real(self.0 as Ptr, 1)
             });
+            if self.write_index().load(Relaxed) != 0 {
+                self.remap();
+            }
         }
+    }
+
+    /// A GPU may read the profiling bit only as it maps a queue. Writing back the queue's own mask
+    /// of compute units changes nothing, but makes the driver map it again.
+    #[cold]
+    pub fn remap(self) {
+        const UNITS: u32 = 2048;
+        let mut mask = [0_u32; UNITS as usize / 32];
+        crate::sys::keeping_errno(|| {
+            let queue = self.0 as Ptr;
+            // SAFETY: the queue is alive, and the mask has as many bits as it is said to.
+            unsafe { api::hsa_amd_queue_cu_get_mask::real(queue, UNITS, mask.as_mut_ptr().cast()) };
+            if mask.iter().any(|&units| units != 0) {
+                // SAFETY: as above.
+                unsafe {
+                    api::hsa_amd_queue_cu_set_mask::real(queue, UNITS, mask.as_mut_ptr().cast())
+                };
+            }
+        });
     }
 
     pub fn ring_doorbell(self, index: u64) {
@@ -156,12 +183,11 @@ impl Queue {
     /// The ring's slot for `index`, once the GPU has finished with its previous packet.
     pub fn slot(self, index: u64) -> Option<Packet> {
         let size = self.size();
-        let has_room = index
-            < self
-                .field(Self::READ_INDEX)
-                .load(Acquire)
-                .saturating_add(size);
-        has_room.then(|| Packet(self.field(Self::RING).load(Relaxed) + index % size * 64))
+        let has_room = index < self.read_index().saturating_add(size);
+        has_room.then(|| Packet {
+            address: self.field(Self::RING).load(Relaxed) + index % size * 64,
+            index,
+        })
     }
 
     /// The packet at `index`, if its producer has finished it.
@@ -173,7 +199,19 @@ impl Queue {
 
 /// A 64-byte slot in a queue's ring.
 #[derive(Clone, Copy)]
-pub struct Packet(u64);
+pub struct Packet {
+    address: u64,
+    index: u64,
+}
+
+/// Where a packet stands among its queue's others.
+#[derive(Clone, Copy)]
+pub struct Place {
+    pub queue: Queue,
+    pub index: u64,
+    /// It starts only once all before it have ended.
+    pub barrier: bool,
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
@@ -198,12 +236,12 @@ pub struct Launch {
 impl Packet {
     fn half(self, index: u64) -> &'static AtomicU32 {
         // SAFETY: the slot is inside the ring of a queue that is alive.
-        unsafe { AtomicU32::from_ptr((self.0 + 4 * index) as *mut u32) }
+        unsafe { AtomicU32::from_ptr((self.address + 4 * index) as *mut u32) }
     }
 
     fn word(self, index: u64) -> &'static AtomicU64 {
         // SAFETY: as in `half`.
-        unsafe { word(self.0 + 8 * index) }
+        unsafe { word(self.address + 8 * index) }
     }
 
     pub fn kind(self) -> Kind {
@@ -224,8 +262,21 @@ impl Packet {
             scratch: half(6),
             lds: half(7),
             kernel_object: self.word(4).load(Relaxed),
-            // SAFETY: the GPU will write to it, so it is alive. The hook on its destruction ends our use.
-            signal: unsafe { Signal::new(self.word(7).load(Relaxed)) },
+            signal: self.signal(),
+        }
+    }
+
+    /// The completion signal, of any packet whose [`Kind`] we know.
+    pub fn signal(self) -> Option<Signal> {
+        // SAFETY: the GPU will write to it, so it is alive. The hook on its destruction ends our use.
+        unsafe { Signal::new(self.word(7).load(Relaxed)) }
+    }
+
+    pub fn place(self, queue: Queue) -> Place {
+        Place {
+            queue,
+            index: self.index,
+            barrier: self.half(0).load(Relaxed) >> 8 & 1 != 0,
         }
     }
 

@@ -24,6 +24,8 @@ pub static NEEDED: &[&Function] = &[
     &hsa_signal_store_screlease::FUNCTION,
     &hsa_amd_signal_create::FUNCTION,
     &hsa_amd_pointer_info::FUNCTION,
+    &hsa_amd_queue_cu_get_mask::FUNCTION,
+    &hsa_amd_queue_cu_set_mask::FUNCTION,
     &hsa_amd_profiling_set_profiler_enabled::FUNCTION,
     &hsa_amd_profiling_async_copy_enable::FUNCTION,
     &hsa_amd_profiling_get_async_copy_time::FUNCTION,

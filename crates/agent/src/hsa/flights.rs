@@ -3,17 +3,18 @@
 //! A dispatch with no completion signal gets one of ours. Work that has one keeps it, and we only
 //! *borrow* it: we read it when it drops, or at the latest when the program reuses or destroys it.
 
-use std::collections::{HashMap, VecDeque};
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::collections::{HashMap, HashSet};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicU32, AtomicUsize};
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use crossbeam_queue::ArrayQueue;
 use wavetap_wire::message::{Body, Completion, Refusal, Work};
 
-use super::abi::Signal;
+use super::abi::{Place, Queue, Signal};
 use super::calls::Calls;
 use super::describe;
+use super::lane::{End, Lane};
 use crate::process::Generation;
 use crate::session::Session;
 use crate::sys;
@@ -22,9 +23,17 @@ use crate::sys;
 const FIRST_SIGNALS: usize = 256;
 const SPARE_SIGNALS: usize = 16384;
 const INCOMING: usize = 8192;
-/// Kernels of one queue can finish out of order. A sweep looks this far past one that has not.
-const LOOK_AHEAD: usize = 32;
+/// Signals that may be given up for good, at about 200 bytes each, before we hand out no more.
+const ABANDONED_SIGNALS: usize = 65536;
 const FILTER: usize = 4096;
+/// The id of a barrier, which is followed only for what its end says of the kernels before it.
+const WITNESS: u64 = 0;
+
+const LOST_EDIT: &str = "some kernels ran without times: the GPU had copied their packets before wavetap could add a signal\nhelp: start the program with `wavetap record`, which holds packets in another way";
+const NO_SIGNAL: &str = "some kernels have no times: wavetap had no signal left to time them with";
+const NO_TICKS: &str =
+    "some kernels ran without times: the GPU had not yet noticed that their queue is profiled";
+const NO_COPY_TIMES: &str = "some copies ran without times: the runtime did them on a queue of its own, and the GPU has not noticed that it is profiled\nhelp: start the program with `wavetap record`";
 
 /// One dispatch or copy.
 #[derive(Clone, Copy)]
@@ -35,6 +44,8 @@ pub struct Flight {
     /// For a dispatch. Its kernel tells which GPU's clock stamped it.
     pub kernel_object: u64,
     pub queue: u64,
+    /// For a packet.
+    pub place: Option<Place>,
 }
 
 pub struct Flights {
@@ -45,6 +56,8 @@ pub struct Flights {
     borrowed_filter: Box<[AtomicU32]>,
     /// How many flights the collector holds.
     held: AtomicUsize,
+    /// Signals that a packet may still name, though its kernel has ended. They are never used again.
+    abandoned: AtomicUsize,
     collector: Mutex<Collector>,
 }
 
@@ -54,8 +67,8 @@ struct Collector {
     outlet: Option<Outlet>,
     /// Calls of `hsa_shut_down` in progress. Meanwhile signals and agents may vanish.
     shutting_down: usize,
-    /// By queue, in order of submission.
-    own: HashMap<u64, VecDeque<Flight>>,
+    /// By queue.
+    own: HashMap<u64, Lane>,
     borrowed: HashMap<Signal, Loan>,
 }
 
@@ -66,6 +79,9 @@ struct Outlet {
     agent_of_kernel: HashMap<u64, u64>,
     /// For a kernel that no executable owns.
     only_gpu: Option<u64>,
+    /// The ids of the queues that have given no ticks, and those among them still to be remapped.
+    unstamped: HashSet<u64>,
+    to_remap: Vec<Queue>,
 }
 
 /// The flights that share one of the program's signals. It holds only the last one's times.
@@ -89,6 +105,7 @@ impl Default for Flights {
             incoming: ArrayQueue::new(INCOMING),
             borrowed_filter: (0..FILTER).map(|_| 0.into()).collect(),
             held: 0.into(),
+            abandoned: 0.into(),
             collector: Mutex::default(),
         }
     }
@@ -108,11 +125,19 @@ impl Flights {
             ticks_per_second: calls.ticks_per_second().max(1),
             agent_of_kernel: HashMap::new(),
             only_gpu: gpus.first().copied().filter(|_| gpus.len() == 1),
+            unstamped: HashSet::new(),
+            to_remap: Vec::new(),
+        };
+        // An attach gives back a reference to the runtime next, and the spare signals with it.
+        let ahead = if outlet.session.launched {
+            FIRST_SIGNALS
+        } else {
+            0
         };
         let mut collector = self.lock();
         outlet.describe_kernels(None);
         collector.outlet = Some(outlet);
-        for _ in self.spare.len()..FIRST_SIGNALS {
+        for _ in self.spare.len()..ahead {
             calls.create_signal().map(|signal| self.spare.push(signal));
         }
     }
@@ -122,6 +147,7 @@ impl Flights {
     pub fn end(&self) {
         let mut collector = self.lock();
         self.sweep(&mut collector, Sweep::All);
+        self.destroy_spares(&collector);
         collector.outlet = None;
         self.forget_borrowed(&mut collector);
     }
@@ -144,7 +170,36 @@ impl Flights {
     /// A signal at 1, for a packet that has none. Only a burst that empties the pool makes a new one.
     #[inline]
     pub fn take_signal(&self) -> Option<Signal> {
-        self.spare.pop().or_else(|| Calls::new()?.create_signal())
+        self.spare.pop().or_else(|| {
+            let calls = Calls::new().filter(|_| self.abandoned.load(Relaxed) < ABANDONED_SIGNALS);
+            calls?.create_signal()
+        })
+    }
+
+    /// Reports a dispatch for which [`Flights::take_signal`] had none.
+    pub fn add_untimed(&self, id: u64) {
+        if let Some(Outlet { session, .. }) = &self.lock().outlet {
+            session.note(NO_SIGNAL);
+            let completion = Completion {
+                id,
+                ..Completion::default()
+            };
+            session.send(&completion.encode::<{ Completion::WORDS }>(0, 0));
+        }
+    }
+
+    /// Borrows the signal of a packet that is no kernel, if kernels may be waiting for a verdict.
+    pub fn add_witness(&self, generation: Generation, signal: Signal, place: Place) {
+        if !self.is_empty() {
+            self.add_borrowed(Flight {
+                generation,
+                id: WITNESS,
+                signal,
+                kernel_object: 0,
+                queue: place.queue.id(),
+                place: Some(place),
+            });
+        }
     }
 
     #[inline]
@@ -214,7 +269,7 @@ impl Flights {
     /// Reports what has finished, unless `skip` says otherwise under the lock. Says whether any
     /// of this recording's work is left.
     pub fn collect(&self, sweep: Sweep, skip: impl FnOnce() -> bool) -> bool {
-        if self.held.load(Relaxed) == 0 && self.incoming.is_empty() {
+        if self.is_empty() {
             return false;
         }
         let mut collector = self.lock();
@@ -225,15 +280,42 @@ impl Flights {
         let Some(outlet) = &collector.outlet else {
             return false;
         };
-        let mut newest = collector.own.values().filter_map(VecDeque::back);
-        !collector.borrowed.is_empty()
-            || newest.any(|flight| flight.generation == outlet.session.generation)
+        let newest = collector.own.values().filter_map(Lane::newest);
+        let borrowed = collector.borrowed.values().flat_map(|loan| &loan.flights);
+        (newest.map(|(flight, _)| flight).chain(borrowed))
+            .any(|flight| flight.id != WITNESS && flight.generation == outlet.session.generation)
+    }
+
+    /// Does the collector's work that touches queues. Those that are `readable` stay so meanwhile.
+    pub fn look_at_queues(&self, readable: impl Fn(Queue) -> bool, detaching: bool) {
+        let Collector {
+            outlet: Some(outlet),
+            own,
+            ..
+        } = &mut *self.lock()
+        else {
+            return;
+        };
+        (outlet.to_remap.drain(..))
+            .filter(|&queue| readable(queue))
+            .for_each(Queue::remap);
+        for (&id, lane) in own {
+            // The queue of an earlier recording's flight may have been destroyed unseen.
+            if let Some(&(flight, Place { queue, .. })) = lane.newest()
+                && flight.generation == outlet.session.generation
+                && readable(queue)
+                && queue.id() == id
+            {
+                lane.look_at(queue, detaching);
+            }
+        }
     }
 
     /// Runs `shut_down` with the collector stopped. No lock is held, since it joins threads that may be in our hooks.
     pub fn during_shut_down<T>(&self, shut_down: impl FnOnce() -> T) -> T {
         let mut collector = self.lock();
         self.sweep(&mut collector, Sweep::All);
+        self.destroy_spares(&collector);
         collector.shutting_down += 1;
         drop(collector);
         let result = shut_down();
@@ -249,49 +331,45 @@ impl Flights {
         collector.own.clear();
         collector.outlet = None;
         self.held.store(0, Relaxed);
+        self.abandoned.store(0, Relaxed);
+    }
+
+    /// In this order: a flight on its way from the one place to the other is counted meanwhile.
+    fn is_empty(&self) -> bool {
+        self.incoming.is_empty() && self.held.load(SeqCst) == 0
+    }
+
+    /// ROCm 7 warns at exit of each signal that is left.
+    fn destroy_spares(&self, collector: &Collector) {
+        if let Some(outlet) = collector
+            .outlet
+            .as_ref()
+            .filter(|_| collector.shutting_down == 0)
+        {
+            std::iter::from_fn(|| self.spare.pop())
+                .for_each(|signal| outlet.calls.destroy_signal(signal));
+        }
     }
 
     fn sweep(&self, collector: &mut Collector, sweep: Sweep) {
         // Counted first, so that a thread that has just waited never sees a flight in neither place.
-        self.held.fetch_add(1, Relaxed);
+        self.held.fetch_add(1, SeqCst);
         while let Some(flight) = self.incoming.pop() {
-            collector
-                .own
-                .entry(flight.queue)
-                .or_default()
-                .push_back(flight);
-            self.held.fetch_add(1, Relaxed);
+            if let Some(place) = flight.place {
+                collector
+                    .own
+                    .entry(flight.queue)
+                    .or_default()
+                    .push(flight, place);
+                self.held.fetch_add(1, Relaxed);
+            }
         }
         self.held.fetch_sub(1, Relaxed);
-        let Some(outlet) = collector
-            .outlet
-            .as_ref()
-            .filter(|_| collector.shutting_down == 0)
-        else {
+        if collector.outlet.is_none() || collector.shutting_down > 0 {
             return;
-        };
+        }
 
-        collector.own.retain(|_, flights| {
-            let mut passed = 0;
-            while let Some(&flight) = flights
-                .get(passed)
-                .filter(|_| sweep == Sweep::All || passed < LOOK_AHEAD)
-            {
-                if flight.signal.value() > 0 {
-                    passed += 1;
-                    continue;
-                }
-                flights.remove(passed);
-                outlet.report(flight, true);
-                self.held.fetch_sub(1, Relaxed);
-                flight.signal.reset();
-                self.spare
-                    .push(flight.signal)
-                    .unwrap_or_else(|signal| outlet.calls.destroy_signal(signal));
-            }
-            !flights.is_empty()
-        });
-
+        // These first, since their ends may settle the others.
         let finished = collector
             .borrowed
             .iter()
@@ -303,6 +381,36 @@ impl Flights {
         for (_, signal) in finished {
             self.end_loan(collector, signal);
         }
+
+        let Collector {
+            outlet: Some(outlet),
+            own,
+            ..
+        } = collector
+        else {
+            return;
+        };
+        own.retain(|_, lane| {
+            lane.sweep(sweep, |flight, end| self.land(outlet, flight, end));
+            lane.newest().is_some()
+        });
+    }
+
+    /// Reports a flight on one of our own signals.
+    fn land(&self, outlet: &mut Outlet, flight: Flight, end: End) {
+        outlet.report(flight, end == End::Signalled);
+        self.held.fetch_sub(1, Relaxed);
+        if end == End::Signalled {
+            flight.signal.reset();
+            self.spare
+                .push(flight.signal)
+                .unwrap_or_else(|signal| outlet.calls.destroy_signal(signal));
+            return;
+        }
+        self.abandoned.fetch_add(1, Relaxed);
+        if flight.generation == outlet.session.generation {
+            outlet.session.note(LOST_EDIT);
+        }
     }
 
     /// Work whose signal is taken back before it has dropped is reported without times.
@@ -310,13 +418,19 @@ impl Flights {
         let Some(loan) = collector.borrowed.remove(&signal) else {
             return;
         };
-        if let Some(outlet) = &collector.outlet {
-            let timed = collector.shutting_down == 0
-                && loan.flights.len() == 1
-                && signal.value() <= loan.done_at;
-            loan.flights
-                .iter()
-                .for_each(|&flight| outlet.report(flight, timed));
+        let done = collector.shutting_down == 0 && signal.value() <= loan.done_at;
+        for &flight in &loan.flights {
+            if let Some(place) = flight.place.filter(|_| done) {
+                // The kernels before it may still be on their way to their lane.
+                collector
+                    .own
+                    .entry(flight.queue)
+                    .or_default()
+                    .started(place);
+            }
+            if let Some(outlet) = &mut collector.outlet {
+                outlet.report(flight, done && loan.flights.len() == 1);
+            }
         }
         // Last, because from here on the program may reuse the signal without our lock.
         self.filter(signal).fetch_sub(1, Release);
@@ -350,8 +464,8 @@ impl Outlet {
         }
     }
 
-    fn report(&self, flight: Flight, timed: bool) {
-        if flight.generation != self.session.generation {
+    fn report(&mut self, flight: Flight, timed: bool) {
+        if flight.generation != self.session.generation || flight.id == WITNESS {
             return;
         }
         let agent = self
@@ -365,6 +479,16 @@ impl Outlet {
             true if agent != 0 => self.calls.dispatch_times(agent, flight.signal),
             _ => (0, 0),
         };
+        match flight.place {
+            Some(place) if timed && flight.signal.ticks().1 == 0 => {
+                self.session.note(NO_TICKS);
+                if self.unstamped.insert(flight.queue) {
+                    self.to_remap.push(place.queue);
+                }
+            }
+            None if timed && start == end => self.session.note(NO_COPY_TIMES),
+            _ => {}
+        }
         let nanoseconds =
             |ticks| (u128::from(ticks) * 1_000_000_000 / u128::from(self.ticks_per_second)) as u64;
         let completion = Completion {

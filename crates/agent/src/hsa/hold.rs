@@ -143,8 +143,8 @@ impl Holds {
         count: u64,
         allowed: impl FnOnce() -> bool,
     ) -> Option<u64> {
-        // The gate and the batch must fit in the ring together.
-        let hold = (count <= queue.size() / 2).then(|| self.claim(owner))??;
+        // The gate and the batch must fit in the ring together, and HIP keeps one slot empty.
+        let hold = (count <= queue.size().saturating_sub(2)).then(|| self.claim(owner))??;
         if !allowed() {
             hold.free();
             return None;

@@ -6,6 +6,7 @@ mod describe;
 mod flights;
 mod hold;
 mod hooks;
+mod lane;
 mod queues;
 mod submit;
 
@@ -76,6 +77,11 @@ impl Runtime for Hsa {
         let mut editor = self;
         if !process.exiting.load(SeqCst) {
             self.queues.watch(&mut editor);
+            let detaching = self.tracking.load(SeqCst) == 0;
+            self.queues.while_none_is_destroyed(|is_alive| {
+                let readable = |queue| !process.exiting.load(SeqCst) && is_alive(queue);
+                self.flights.look_at_queues(readable, detaching);
+            });
         }
         self.flights
             .collect(Sweep::Recent, || process.exiting.load(SeqCst))

@@ -61,8 +61,11 @@ impl Queues {
     #[cold]
     pub fn adopt(&self, queue: Queue) -> Option<&Holds> {
         let mut registry = sys::lock(&self.registry);
-        self.find(queue)
-            .or_else(|| self.add(&mut registry, queue, None))
+        self.find(queue).or_else(|| {
+            // Before any thread can find the queue, so that no gated packet outruns the bit.
+            queue.enable_profiling();
+            self.add(&mut registry, queue, None)
+        })
     }
 
     /// A queue that no producer has seen yet, unless the runtime has handed it out before.
@@ -128,6 +131,15 @@ impl Queues {
         let result = work();
         sys::lock(&self.registry).pauses -= 1;
         result
+    }
+
+    /// Runs `work` while no queue can be destroyed, and lets it ask whether one has been. The
+    /// answer holds only for a queue that was seen since the hooks last went in.
+    pub fn while_none_is_destroyed(&self, work: impl FnOnce(&dyn Fn(Queue) -> bool)) {
+        let registry = sys::lock(&self.registry);
+        if registry.pauses == 0 {
+            work(&|queue| self.position(queue.address()).is_some());
+        }
     }
 
     /// Whether taking the hooks out would leave some packet held for good.

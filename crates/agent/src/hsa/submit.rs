@@ -20,7 +20,8 @@ impl Editor for &Hsa {
         match packet.kind() {
             Kind::Dispatch => _ = guarded(|| self.dispatch(thread, queue, packet)),
             Kind::Unknown => thread::lose(Lost::UnknownPackets, 1),
-            Kind::Invalid | Kind::NoKernel => {}
+            Kind::NoKernel => _ = guarded(|| self.witness(thread, queue, packet)),
+            Kind::Invalid => {}
         }
     }
 
@@ -39,6 +40,18 @@ pub struct Side {
 }
 
 impl Hsa {
+    /// Behind a gate an edit can be lost. The end of a later barrier then shows it.
+    fn witness(&self, thread: &Thread, queue: Queue, packet: Packet) {
+        let place = packet.place(queue);
+        let gated = self
+            .queues
+            .find(queue)
+            .is_some_and(|holds| !holds.is_shadowed());
+        if let Some(signal) = packet.signal().filter(|_| gated && place.barrier) {
+            self.flights.add_witness(thread.generation(), signal, place);
+        }
+    }
+
     fn dispatch(&self, thread: &Thread, queue: Queue, packet: Packet) {
         let launch = packet.launch();
         let (kernel_object, queue_id) = (launch.kernel_object, queue.id());
@@ -59,12 +72,15 @@ impl Hsa {
                 signal,
                 kernel_object,
                 queue: queue_id,
+                place: Some(packet.place(queue)),
             };
             if let Some(signal) = launch.signal {
                 self.flights.add_borrowed(flight(signal));
             } else if let Some(signal) = self.flights.take_signal() {
                 packet.set_signal(signal);
                 self.flights.add_own(flight(signal));
+            } else {
+                self.flights.add_untimed(id);
             }
         });
     }
@@ -106,6 +122,7 @@ impl Hsa {
                         signal,
                         kernel_object: 0,
                         queue: 0,
+                        place: None,
                     };
                     self.flights.add_borrowed(*announced.insert(flight));
                 },

@@ -299,8 +299,8 @@ fn the_watchdog_opens_the_gate_of_a_producer_that_rings_behind_our_back() {
     target.run("add 100");
     target.run("direct 1");
     // Too large to gate.
-    target.run("batch 33");
-    assert_eq!(attachment.detach().lost, counts([("queue packets", 33)]));
+    target.run("batch 63");
+    assert_eq!(attachment.detach().lost, counts([("queue packets", 63)]));
     target.pass();
 }
 
