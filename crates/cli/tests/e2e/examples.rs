@@ -34,10 +34,14 @@ fn launched(finished: &Finished) -> usize {
         .unwrap()
 }
 
+/// From ROCm 6.4 on, HIP does small copies with such a kernel.
+const HIPS_OWN: &str = "__amd_rocclr_";
+
 fn bare_names(trace: &crate::loaded::Loaded) -> Vec<String> {
     trace
         .kernels()
         .keys()
+        .filter(|name| !name.starts_with(HIPS_OWN))
         .map(|name| name.split('(').next().unwrap().into())
         .collect()
 }
@@ -50,8 +54,17 @@ fn recorded_they_pass_and_give_one_dispatch_for_each_launch() {
         let trace = out.load();
         trace.assert_complete();
         assert_eq!(bare_names(&trace), kernels);
+        let mut launchers = trace.launchers();
+        let copies = trace.kernels().remove("__amd_rocclr_copyBuffer");
         assert_eq!(
-            trace.launchers(),
+            launchers
+                .extract_if(.., |name, _| name.starts_with("hipMemcpy"))
+                .map(|(_, count)| count)
+                .sum::<usize>(),
+            copies.unwrap_or(0)
+        );
+        assert_eq!(
+            launchers,
             counts([("hipLaunchKernel", launched(&finished))])
         );
     }
@@ -117,10 +130,11 @@ fn perfetto_and_a_csv_reader_count_what_the_program_and_the_gpu_counted() {
             .map(|(_, id)| id),
     );
     assert_eq!(launches.len(), kernels);
-    assert_eq!(
-        tally(column("_kernel_trace.csv", "Correlation_Id")),
-        launches
-    );
+    let rows = column("_kernel_trace.csv", "Kernel_Name")
+        .into_iter()
+        .zip(column("_kernel_trace.csv", "Correlation_Id"));
+    let own = rows.filter(|(name, _)| !name.starts_with(HIPS_OWN));
+    assert_eq!(tally(own.map(|(_, id)| id)), launches);
     assert_eq!(column("_agent_info.csv", "Agent_Type"), ["CPU", "GPU"]);
 
     let answers = perfetto::query(
@@ -136,6 +150,7 @@ fn perfetto_and_a_csv_reader_count_what_the_program_and_the_gpu_counted() {
     let events = trace.calls.len() + trace.dispatches.len() + trace.copies.len();
     assert_eq!(
         answers,
-        [kernels, kernels, events].map(|count| [[count.to_string()]])
+        [kernels + log.matches(HIPS_OWN).count(), kernels, events]
+            .map(|count| [[count.to_string()]])
     );
 }

@@ -216,6 +216,37 @@ impl Job {
         }
     }
 
+    /// Records a command that brings its own virtual GPU. An attach comes once `prepare` is done.
+    #[track_caller]
+    pub fn after(
+        command: Command,
+        mode: Mode,
+        options: &[&str],
+        prepare: impl FnOnce(&mut Program),
+    ) -> Self {
+        if mode == Mode::Attached {
+            let mut program = Program::start(command);
+            prepare(&mut program);
+            let recording = Recording::Attached(Attachment::to(program.pid, options));
+            return Self { program, recording };
+        }
+        let out = Out::new();
+        let mut record = out.command("record", options);
+        record
+            .arg("--")
+            .arg(command.get_program())
+            .args(command.get_args());
+        record.envs(
+            command
+                .get_envs()
+                .filter_map(|(name, value)| Some((name, value?))),
+        );
+        let mut program = Program::start(record);
+        prepare(&mut program);
+        let recording = Recording::Launched(out);
+        Self { program, recording }
+    }
+
     /// The id of the wavetap process.
     pub fn recorder(&self) -> u32 {
         match &self.recording {
@@ -232,17 +263,22 @@ impl Job {
     /// Ends the recording and the program, whose results must be right.
     #[track_caller]
     pub fn finish(self) -> Loaded {
-        match self.recording {
-            Recording::Launched(out) => {
-                let finished = self.program.pass();
-                out.load().with_log(finished)
-            }
-            Recording::Attached(attachment) => {
-                let trace = attachment.detach();
+        self.finish_and_keep().0
+    }
+
+    /// As [`Job::finish`], and also gives the trace's folder.
+    #[track_caller]
+    pub fn finish_and_keep(self) -> (Loaded, Out) {
+        let (finished, out) = match self.recording {
+            Recording::Launched(out) => (self.program.pass(), out),
+            Recording::Attached(Attachment { mut wavetap, out }) => {
+                wavetap.send_line("");
+                let finished = wavetap.wait().assert_success();
                 self.program.pass();
-                trace
+                (finished, out)
             }
-        }
+        };
+        (out.load().with_log(finished), out)
     }
 
     /// Sends a command that ends the program. Gives how it ended, as its parent saw it.

@@ -1,6 +1,7 @@
 //! The `wavetap` binary, run as a user would run it, on the real ROCm runtime.
 
 mod attach;
+mod chaos;
 mod drop_in;
 mod examples;
 mod export;

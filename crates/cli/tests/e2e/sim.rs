@@ -59,7 +59,9 @@ fn queue_case(case: &str) -> Finished {
 fn run_logged(command: &mut Command) -> (Finished, BTreeMap<String, usize>) {
     let log = tempfile::NamedTempFile::new().unwrap();
     let finished = run(command.env("WAVETAP_SIM_LOG", log.path())).assert_success();
-    assert_eq!(finished.stderr, "");
+    // ROCm 7 says so of HIP's own signals.
+    let is_leak = |line: &str| line.starts_with("Warning: Resource leak detected");
+    assert!(finished.stderr.lines().all(is_leak), "{}", finished.stderr);
     let mut counts = BTreeMap::new();
     for line in fs::read_to_string(log.path()).unwrap().lines() {
         let (_pid, dispatch) = line.split_once(' ').unwrap();
@@ -82,15 +84,23 @@ fn check_hip_case(case: &str, output: &str, kernels: usize) {
     }
 }
 
-/// Checks that the GPU made one report, and that the runtime then aborted. Returns the report.
+/// Checks that the GPU made one report, and that the runtime then aborted, or HIP 7 returned an
+/// error. Returns the report.
 #[track_caller]
 fn fault_report(finished: &Finished) -> &str {
-    assert_eq!(finished.status.signal(), Some(libc::SIGABRT));
     assert_eq!(finished.stderr.matches("wavetap sim:").count(), 1);
-    let (report, _) = finished
-        .stderr
-        .split_once("\nMemory access fault by GPU node-1")
-        .unwrap();
+    let (stderr, status) = (&finished.stderr, finished.status);
+    let (report, _) = match stderr.split_once("\nMemory access fault by GPU node-1") {
+        Some(parts) => {
+            assert_eq!(status.signal(), Some(libc::SIGABRT));
+            parts
+        }
+        None => {
+            assert!(Toolchain::get().version() >= Version(7, 0) && status.code() == Some(1));
+            let error = "\nFAIL: hipDeviceSynchronize(): an illegal memory access";
+            stderr.split_once(error).unwrap()
+        }
+    };
     report.strip_prefix("wavetap sim: fault on GPU 0 ").unwrap()
 }
 
@@ -244,7 +254,8 @@ fn a_stray_address_is_reported_with_kernel_pc_and_instruction() {
         let report = fault_report(&finished);
         assert!(report.starts_with("in kernel poke(int*, int): write at 0x123450,"));
         assert!(report.contains("at pc 0x") && report.contains("): global_store_dword v"));
-        assert!(finished.stderr.contains("on address 0x123450"));
+        let aborts = Toolchain::get().version() < Version(7, 0);
+        assert_eq!(finished.stderr.contains("on address 0x123450"), aborts);
     }
 }
 
@@ -348,6 +359,10 @@ fn the_users_own_preloads_and_exit_status_are_kept() {
 fn it_needs_no_root() {
     if !nix::unistd::geteuid().is_root() {
         say("not root: every other test shows that the virtual GPU needs none");
+        return;
+    }
+    if !Toolchain::get().loader_flags().is_empty() {
+        say("skipped running as another user: it may not read this runtime's own dynamic loader");
         return;
     }
     // Root's folders are closed to others, so all that the program needs is put in an open one.

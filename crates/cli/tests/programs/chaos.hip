@@ -13,6 +13,8 @@
 #include <thread>
 #include <vector>
 
+#include "hip5.h"
+
 #define EXPECT(condition) ((condition) ? (void)0 : fail(#condition, __LINE__))
 #define CHECK(call) EXPECT((call) == hipSuccess)
 
@@ -28,6 +30,15 @@ extern "C" void hsa_signal_store_screlease(uint64_t signal, int64_t value) {
   static std::atomic<long> stores;
   if (long every = dawdle_every; every && ++stores % every == 0) usleep(dawdle_microseconds);
   real(signal, value);
+}
+
+// HIP profiles all its queues, and other runtimes do not. These are the ones that it has made.
+std::vector<void*> queues;
+bool unprofiled;
+extern "C" int hsa_amd_profiling_set_profiler_enabled(void* queue, int enable) {
+  static auto* real = (int (*)(void*, int))dlsym(RTLD_NEXT, __func__);
+  if (unprofiled) queues.push_back(queue);
+  return real(queue, enable && !unprofiled);
 }
 
 // The result tells if a step ran twice, never, or out of turn.
@@ -114,15 +125,17 @@ void mix(int gpu, long rounds) {
   CHECK(hipMalloc(&here, 2 * bytes));
   unsigned *up = pinned(bytes), *down = pinned(bytes), *count = pinned();
   for (unsigned round = 1; round <= rounds; ++round) {
-    lane.steps(20);
-    lane.expect(20);
-    lane.replay(10, 2);
+    one_launcher_on_hip_5([&] {
+      lane.steps(20);
+      lane.expect(20);
+      lane.replay(10, 2);
+    });
     step_in_scratch<<<1, 1, 0, lane.stream>>>(lane.state, 7);
     lane.expected = stepped(lane.expected, 7);
     for (int i = 0; i < 12; ++i) {
       hipExtLaunchKernelGGL(any_order, 1, 1, 0, lane.stream, nullptr, nullptr, hipExtAnyOrderLaunch, count);
     }
-    lane.step_between_events();
+    one_launcher_on_hip_5([&] { lane.step_between_events(); });
 
     memset(up, round, bytes);
     CHECK(hipMemcpyAsync(here, up, bytes, hipMemcpyHostToDevice, lane.stream));
@@ -165,6 +178,14 @@ int main() {
     const unsigned long start = now();
     if (command == "dawdle") {
       dawdle_every = a, dawdle_microseconds = b;
+    } else if (command == "unprofiled") {
+      unprofiled = true;
+      lane = Lane(0);
+      lane.steps(1);
+      lane.expect(1);
+      unprofiled = false;
+    } else if (command == "profiled") {
+      for (void* queue : queues) EXPECT(hsa_amd_profiling_set_profiler_enabled(queue, 1) == 0);
     } else if (command == "mix") {
       on_threads(a, [&](int thread) { mix(thread % gpus, b); });
     } else if (command == "steps") {

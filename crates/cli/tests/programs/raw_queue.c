@@ -35,6 +35,14 @@ static void write_packet(uint64_t index) {
   __atomic_store_n((uint32_t*)packet, HSA_PACKET_TYPE_BARRIER_AND, __ATOMIC_RELEASE);
 }
 
+// A vendor's packet in a format that nobody knows.
+static void write_vendor_packet(uint64_t index) {
+  uint64_t* words = (uint64_t*)queue->base_address + index % queue->size * 8;
+  for (int i = 1; i < 7; ++i) words[i] = i;
+  words[7] = completion.handle;
+  __atomic_store_n(words, 0x7f << 16, __ATOMIC_RELEASE);
+}
+
 static void submit(const char* way, int count) {
   if (strcmp(way, "batch") == 0) {
     // One reservation, larger than the ring, rung packet by packet.
@@ -57,6 +65,8 @@ static void submit(const char* way, int count) {
       if (hsa_queue_cas_write_index_scacq_screl(queue, index + 5, 0) != index) exit(1);
       if (hsa_queue_cas_write_index_scacq_screl(queue, index, index + 1) != index) exit(1);
       write_packet(index);
+    } else if (strcmp(way, "vendor") == 0) {
+      write_vendor_packet(index = hsa_queue_add_write_index_relaxed(queue, 1));
     } else {
       write_packet(index = hsa_queue_add_write_index_relaxed(queue, 1));
     }

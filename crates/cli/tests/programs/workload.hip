@@ -16,6 +16,8 @@
 #include <thread>
 #include <vector>
 
+#include "hip5.h"
+
 #define EXPECT(condition) ((condition) ? (void)0 : fail(#condition, __LINE__))
 #define CHECK(call) EXPECT((call) == hipSuccess)
 
@@ -123,15 +125,18 @@ std::atomic<long> churn_rounds;
 void churn() {
   Lane lane;
   Buffers buffers(32 << 10);
-  hipGraphExec_t graph = lane.capture(5);
+  hipGraphExec_t graph;
+  one_launcher_on_hip_5([&] { graph = lane.capture(5); });
   hipEvent_t before, after;
   CHECK(hipEventCreate(&before));
   CHECK(hipEventCreate(&after));
   for (int round = 0; !stop_churning; ++round, ++churn_rounds) {
     float elapsed = -1;
     CHECK(hipEventRecord(before, lane.stream));
-    lane.launch(3);
-    lane.replay(graph, 5, 1);
+    one_launcher_on_hip_5([&] {
+      lane.launch(3);
+      lane.replay(graph, 5, 1);
+    });
     CHECK(hipEventRecord(after, lane.stream));
     buffers.round_trip(lane.stream, round);
     lane.verify();

@@ -221,8 +221,10 @@ impl Processor for AqlQueue {
         Ok(if started { Turn::Worked } else { Turn::Idle })
     }
 
-    fn remap(&mut self) {
-        self.latched = None;
+    fn remap(&mut self, context: &Context<'_>) {
+        if self.latched.take().is_some() {
+            context.log(format_args!("(remap)"));
+        }
     }
 }
 

@@ -91,7 +91,7 @@ trait Processor: Send {
     fn turn(&mut self, context: &Context<'_>, kernels: &mut Kernels) -> Result<Turn, Fault>;
 
     /// The driver has taken the queue off the GPU and put it back.
-    fn remap(&mut self) {}
+    fn remap(&mut self, _: &Context<'_>) {}
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -259,7 +259,7 @@ fn run(driver: &Driver, gpu: Gpu, arrivals: &Receiver<Queue>) -> Result<(), Faul
                 clock,
             };
             if control.remapped.swap(false, Ordering::Acquire) {
-                processor.remap();
+                processor.remap(&context);
             }
             if !control.destroyed.load(Ordering::Acquire) && !control.paused.load(Ordering::Acquire)
             {
