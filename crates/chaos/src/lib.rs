@@ -43,7 +43,7 @@ behaviours! {
     Delay      "delay"       2  "Finish some kernels late"
     Stall      "stall"       16 "Finish one kernel seconds late"
     Latch      "latch"       2  "Read a queue's profiling bit only when it is mapped"
-    Strict     "strict"      2  "Fault on completing a signal that is already complete"
+    Strict     "strict"      2  "Fault on completing a signal that is destroyed or already complete"
     Drift      "drift"       2  "Give each GPU's clock an offset and a drift"
     Overlap    "overlap"     2  "Let consecutive kernels overlap by tens of nanoseconds"
     TinyRings  "tiny-rings"  3  "Have the runtimes make small queues"

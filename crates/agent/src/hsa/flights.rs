@@ -15,7 +15,7 @@ use super::abi::{Place, Queue, Signal};
 use super::calls::Calls;
 use super::describe;
 use super::lane::{End, Lane};
-use crate::process::Generation;
+use crate::process::{Generation, guarded};
 use crate::session::Session;
 use crate::sys;
 
@@ -264,6 +264,19 @@ impl Flights {
     /// Call before the program stores to or destroys a signal that [`Flights::may_be_borrowed`].
     pub fn give_back(&self, signal: Signal) {
         self.end_loan(&mut self.lock(), signal);
+    }
+
+    /// Runs `add`, by which the program adds `by` to a signal that [`Flights::may_be_borrowed`].
+    /// A producer may count its work so, and the GPU's part must be told from the program's.
+    pub fn shift(&self, signal: Signal, by: i64, add: impl FnOnce()) {
+        let mut collector = self.lock();
+        match collector.borrowed.get_mut(&signal) {
+            Some(loan) if signal.value() > loan.done_at => {
+                loan.done_at = loan.done_at.wrapping_add(by)
+            }
+            _ => _ = guarded(|| self.end_loan(&mut collector, signal)),
+        }
+        add();
     }
 
     /// Reports what has finished, unless `skip` says otherwise under the lock. Says whether any

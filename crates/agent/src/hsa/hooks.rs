@@ -98,6 +98,12 @@ hooks! {
         }
     }
 
+    [hsa_signal_add_relaxed hsa_signal_add_scacquire hsa_signal_add_screlease hsa_signal_add_scacq_screl]
+    (signal: u64, value: i64) -> (), |real| { shift(signal, value, real) }
+
+    [hsa_signal_subtract_relaxed hsa_signal_subtract_scacquire hsa_signal_subtract_screlease hsa_signal_subtract_scacq_screl]
+    (signal: u64, value: i64) -> (), |real| { shift(signal, value.wrapping_neg(), real) }
+
     [hsa_signal_destroy] (signal: u64) -> u32, |real| {
         give_back(signal);
         real()
@@ -247,6 +253,16 @@ fn give_back(signal: u64) {
         && hsa.flights.may_be_borrowed(signal)
     {
         guarded(|| hsa.flights.give_back(signal));
+    }
+}
+
+#[inline]
+fn shift(signal: u64, by: i64, real: impl FnOnce()) {
+    match hsa().zip(signal_handle(signal)) {
+        Some((hsa, signal)) if hsa.flights.may_be_borrowed(signal) => {
+            hsa.flights.shift(signal, by, real)
+        }
+        _ => real(),
     }
 }
 

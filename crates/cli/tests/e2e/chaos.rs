@@ -307,6 +307,22 @@ fn kernels_that_overlap_on_drifting_clocks_keep_their_times_and_perfetto_keeps_t
     }
 }
 
+#[test]
+fn kernels_that_take_turns_at_one_counting_signal_each_have_their_times() {
+    let toolchain = Toolchain::get();
+    let program = toolchain.hsa_program(program_source("sim_queue.cpp"), &[]);
+    let code = toolchain.code_object(program_source("sim_hip.hip"), toolchain.arch(), &[]);
+    let out = Out::new();
+    run(out
+        .record(&["--kernel-trace"], program)
+        .arg("counting_signal")
+        .arg(code))
+    .assert_success();
+    let trace = out.load();
+    trace.assert_complete();
+    assert_eq!(trace.kernels(), counts([("spin", 100)]));
+}
+
 fn replay_into_a_small_ring(graphs: &[usize]) {
     for mode in modes() {
         let machine = Machine::only("tiny-rings,eager,garbage,late-index,early-index");

@@ -46,12 +46,18 @@ fn hip_case(options: &[&str], case: &str) -> Command {
 }
 
 fn queue_case(case: &str) -> Finished {
+    queue_case_with(&[], case)
+}
+
+fn queue_case_with(options: &[&str], case: &str) -> Finished {
     let toolchain = Toolchain::get();
     let program = toolchain.hsa_program("crates/cli/tests/programs/sim_queue.cpp", &[]);
     let code = toolchain.code_object(HIP_SOURCE, toolchain.arch(), &[]);
-    run(sim(&["--gpu", toolchain.arch()], program)
-        .arg(case)
-        .arg(code))
+    run(
+        sim(&[&["--gpu", toolchain.arch()], options].concat(), program)
+            .arg(case)
+            .arg(code),
+    )
 }
 
 /// Runs a program that must pass. Returns its output, and how often the GPU's log has each of its
@@ -88,7 +94,7 @@ fn check_hip_case(case: &str, output: &str, kernels: usize) {
 /// error. Returns the report.
 #[track_caller]
 fn fault_report(finished: &Finished) -> &str {
-    assert_eq!(finished.stderr.matches("wavetap sim:").count(), 1);
+    assert_eq!(finished.stderr.matches("wavetap sim: fault").count(), 1);
     let (stderr, status) = (&finished.stderr, finished.status);
     let (report, _) = match stderr.split_once("\nMemory access fault by GPU node-1") {
         Some(parts) => {
@@ -101,7 +107,7 @@ fn fault_report(finished: &Finished) -> &str {
             stderr.split_once(error).unwrap()
         }
     };
-    report.strip_prefix("wavetap sim: fault on GPU 0 ").unwrap()
+    report.split_once("wavetap sim: fault on GPU 0 ").unwrap().1
 }
 
 #[test]
@@ -288,8 +294,34 @@ fn the_packet_processor_keeps_its_promises() {
         "barriers",
         "ticks",
         "destroyed_under_a_kernel",
+        "polite",
     ] {
         assert_eq!(queue_case(case).assert_success().stdout, "PASS\n");
+    }
+}
+
+#[test]
+fn chaos_really_prefetches_waits_overtakes_and_checks_signals() {
+    let under =
+        |behaviours, case| queue_case_with(&["--chaos=5", "--chaos-only", behaviours], case);
+    for (behaviours, case) in [
+        ("eager", "eager"),
+        ("stale", "stale"),
+        ("lazy", "lazy"),
+        ("early-index,garbage,reorder", "overtaking"),
+    ] {
+        let finished = under(behaviours, case).assert_success();
+        assert_eq!(finished.stdout, "PASS\n");
+        assert_eq!(
+            finished.stderr,
+            format!("wavetap sim: chaos 5: {behaviours}\n")
+        );
+    }
+    for (case, state) in [
+        ("destroyed_signal", "has been destroyed"),
+        ("completed_signal", "is already complete"),
+    ] {
+        assert!(fault_report(&under("strict", case)).ends_with(state));
     }
 }
 
@@ -403,6 +435,9 @@ fn bad_arguments_get_one_clear_message() {
         (["--gpus", "0"], "1..=8"),
         (["--gpus", "9"], "1..=8"),
         (["--gpu", "gfx1100"], "gfx942, gfx90a"),
+        (["--chaos", "seven"], "--chaos <SEED>"),
+        (["--chaos=1", "--chaos-with=calm"], "eager, stale, lazy"),
+        (["--chaos-only", "lazy"], "--chaos <SEED>"),
     ] {
         let finished = run(sim(&options, "true"));
         assert_eq!(finished.status.code(), Some(2));
@@ -419,6 +454,10 @@ fn bad_arguments_get_one_clear_message() {
         (
             sim(&[], "/dev/null"),
             "cannot run \"/dev/null\": Permission denied",
+        ),
+        (
+            sim(&["--chaos=1", "--chaos-with=lazy,stale"], "true"),
+            "stale and lazy are different ways to fetch packets",
         ),
         (
             unwritable_log,

@@ -65,7 +65,12 @@ static uint64_t reserve(hsa_queue_t* queue, int count = 1) { return hsa_queue_ad
 // Returns once the GPU has been round all its queues twice, so that they have done all they can.
 static void let_the_gpu_look() {
   static hsa_queue_t* queue = new_queue();
-  for (int i = 0; i < 8; ++i) wait_for(write_barrier(queue, reserve(queue)));
+  for (int i = 0; i < 8; ++i) {
+    uint64_t index = reserve(queue);
+    hsa_signal_t done = write_barrier(queue, index);
+    hsa_signal_store_screlease(queue->doorbell_signal, index);
+    wait_for(done);
+  }
 }
 
 static bool is_pending(hsa_signal_t signal) {
@@ -129,8 +134,8 @@ static void barriers() {
   wait_for(after_both);
 }
 
-// Starts the kernel `spin`, and returns once it runs.
-static hsa_signal_t start_spinning(hsa_queue_t* queue, int** flags) {
+// A dispatch of the kernel `spin`, which sets the first flag and waits for the second.
+static hsa_kernel_dispatch_packet_t spin_packet(int** flags) {
   hsa_code_object_reader_t reader;
   hsa_executable_t executable;
   hsa_executable_symbol_t symbol;
@@ -147,6 +152,12 @@ static hsa_signal_t start_spinning(hsa_queue_t* queue, int** flags) {
   memcpy(packet.kernarg_address, flags, 8);
   packet.setup = packet.workgroup_size_x = packet.workgroup_size_y = packet.workgroup_size_z = 1;
   packet.grid_size_x = packet.grid_size_y = packet.grid_size_z = 1;
+  return packet;
+}
+
+// Starts the kernel `spin`, and returns once it runs.
+static hsa_signal_t start_spinning(hsa_queue_t* queue, int** flags) {
+  hsa_kernel_dispatch_packet_t packet = spin_packet(flags);
   hsa_signal_t done = write(queue, reserve(queue), HSA_PACKET_TYPE_KERNEL_DISPATCH, packet);
   while (__atomic_load_n(*flags, __ATOMIC_ACQUIRE) == 0) usleep(100);
   return done;
@@ -214,6 +225,90 @@ static void unknown_packet() {
   wait_for(write_barrier(queue, reserve(queue), 0x77));
 }
 
+// One signal counts the kernels in flight, and is polled: it is never stored to, nor waited on.
+static void counting_signal() {
+  int* flags;
+  hsa_queue_t* queue = new_queue();
+  hsa_kernel_dispatch_packet_t packet = spin_packet(&flags);
+  packet.header = HSA_PACKET_TYPE_INVALID;
+  CHECK(hsa_signal_create(0, 0, nullptr, &packet.completion_signal));
+  flags[1] = 1;
+  for (int i = 0; i < 100; ++i) {
+    hsa_signal_add_relaxed(packet.completion_signal, 1);
+    uint64_t index = reserve(queue);
+    auto* place = &(*slot<hsa_kernel_dispatch_packet_t>(queue, index) = packet);
+    __atomic_store_n(&place->header, HSA_PACKET_TYPE_KERNEL_DISPATCH, __ATOMIC_RELEASE);
+    hsa_signal_store_screlease(queue->doorbell_signal, index);
+    while (hsa_signal_load_scacquire(packet.completion_signal) != 0) usleep(20);
+  }
+}
+
+// The cases from here on each need one chaos behaviour.
+
+// Says whether an edit comes too late for a packet that waits behind a blocked one, or behind a gap.
+static bool is_prefetched(bool gap) {
+  hsa_queue_t* queue = new_queue();
+  hsa_signal_t gate = new_signal(), late = new_signal();
+  reserve(queue, 2);
+  if (!gap) write_barrier(queue, 0, HSA_PACKET_TYPE_BARRIER_AND, gate);
+  hsa_signal_t early = write_barrier(queue, 1);
+  REQUIRE(is_pending(early));
+  slot<hsa_barrier_and_packet_t>(queue, 1)->completion_signal = late;
+  if (gap) write_barrier(queue, 0);
+  hsa_signal_store_screlease(gate, 0);
+  wait_for(write_barrier(queue, reserve(queue)));
+  REQUIRE(is_pending(early) != is_pending(late));
+  return is_pending(late);
+}
+
+static void polite() { REQUIRE(!is_prefetched(false) && !is_prefetched(true)); }
+static void eager() { REQUIRE(is_prefetched(false) && !is_prefetched(true)); }
+static void stale() { REQUIRE(is_prefetched(false) && is_prefetched(true)); }
+
+static void lazy() {
+  hsa_queue_t* queue = new_queue();
+  reserve(queue, 3);
+  hsa_signal_t first = write_barrier(queue, 0), second = write_barrier(queue, 1);
+  REQUIRE(is_pending(first));
+  hsa_signal_store_screlease(queue->doorbell_signal, 0);
+  wait_for(second);
+  let_the_gpu_look();
+  hsa_signal_t third = write_barrier(queue, 2);
+  REQUIRE(is_pending(third));
+  hsa_signal_store_screlease(queue->doorbell_signal, 0);
+  wait_for(third);
+}
+
+// A packet without the barrier bit overtakes a kernel, whose slot is free, and full of garbage.
+static void overtaking() {
+  int* flags;
+  hsa_queue_t* queue = new_queue();
+  hsa_signal_t kernel = start_spinning(queue, &flags);
+  wait_for(write_barrier(queue, reserve(queue)));
+  hsa_signal_t in_order = write_barrier(queue, reserve(queue), HSA_PACKET_TYPE_BARRIER_AND | 1 << HSA_PACKET_HEADER_BARRIER);
+  REQUIRE(is_pending(kernel) && is_pending(in_order) && hsa_queue_load_read_index_scacquire(queue) == 2);
+  REQUIRE(slot<hsa_barrier_and_packet_t>(queue, 0)->completion_signal.handle != kernel.handle);
+  __atomic_store_n(&flags[1], 1, __ATOMIC_RELEASE);
+  wait_for(in_order);
+  wait_for(kernel);
+}
+
+static void misuse_signal(void (*misuse)(hsa_signal_t)) {
+  hsa_queue_t* queue = new_queue();
+  hsa_signal_t never = new_signal();
+  misuse(write_barrier(queue, 0));
+  reserve(queue);
+  wait_for(never);
+}
+
+static void destroyed_signal() {
+  misuse_signal([](hsa_signal_t signal) { CHECK(hsa_signal_destroy(signal)); });
+}
+
+static void completed_signal() {
+  misuse_signal([](hsa_signal_t signal) { hsa_signal_store_screlease(signal, 0); });
+}
+
 int main(int, char** argv) {
   CHECK(hsa_init());
   code_object = argv[2];
@@ -228,7 +323,9 @@ int main(int, char** argv) {
 #define CASE(name) {#name, name}
   const std::map<std::string, void (*)()> cases = {
       CASE(fetching), CASE(half_written), CASE(barriers), CASE(ticks), CASE(destroyed_under_a_kernel),
-      CASE(freed_under_a_kernel), CASE(early_doorbell), CASE(unknown_packet),
+      CASE(freed_under_a_kernel), CASE(early_doorbell), CASE(unknown_packet), CASE(polite), CASE(eager),
+      CASE(stale), CASE(lazy), CASE(overtaking), CASE(destroyed_signal), CASE(completed_signal),
+      CASE(counting_signal),
   };
   cases.at(argv[1])();
   puts("PASS");

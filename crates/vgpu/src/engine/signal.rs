@@ -10,6 +10,7 @@ use super::fault::Fault;
 use crate::memory::Stray;
 
 // Offsets in an `amd_signal_t`.
+const KIND: u64 = 0;
 const VALUE: u64 = 8;
 const MAILBOX: u64 = 16;
 const EVENT_ID: u64 = 24;
@@ -35,11 +36,18 @@ impl Signal {
 
     /// Ends a packet: writes its start and end ticks, if any, and at once subtracts 1.
     pub fn complete(self, context: &Context<'_>, ticks: Option<[u64; 2]>) -> Result<(), Fault> {
-        if context.chaos().has(Behaviour::Strict) && self.value(context)? <= 0 {
-            return Err(Fault::Signal {
+        if context.chaos().has(Behaviour::Strict) {
+            let fault = |state| Fault::Signal {
                 address: self.0,
-                state: "is already complete",
-            });
+                state,
+            };
+            // The runtime clears the kind of a signal as it destroys it.
+            if context.memory.read::<u64>(self.field(KIND))? == 0 {
+                return Err(fault("has been destroyed"));
+            }
+            if self.value(context)? <= 0 {
+                return Err(fault("is already complete"));
+            }
         }
         for (field, tick) in [START_TICK, END_TICK]
             .into_iter()
