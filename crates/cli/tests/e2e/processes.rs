@@ -24,6 +24,15 @@ pub fn workload_library() -> PathBuf {
     )
 }
 
+/// Whether the machine's Python can load the runtime. Says so if not.
+fn python_can_load_hip() -> bool {
+    let can = Toolchain::get().loader_flags().is_empty();
+    if !can {
+        say("skipped Python: this ROCm needs a newer C library than the machine's Python has");
+    }
+    can
+}
+
 fn python(out: &Out, what: &str) -> Command {
     let mut command = out.record(&[], system_program("python3", "python3"));
     command
@@ -36,6 +45,9 @@ fn python(out: &Out, what: &str) -> Command {
 
 #[test]
 fn python_workers_are_traced_however_they_are_started() {
+    if !python_can_load_hip() {
+        return;
+    }
     let out = Out::new();
     let _finished = run(python(&out, "workers")).assert_success();
     let trace = out.load();
@@ -50,6 +62,9 @@ fn python_workers_are_traced_however_they_are_started() {
 
 #[test]
 fn an_abort_is_still_an_abort_and_leaves_a_trace() {
+    if !python_can_load_hip() {
+        return;
+    }
     let out = Out::new();
     let finished = run(python(&out, "abort").current_dir(out.0.path()));
     assert_eq!(finished.status.signal(), Some(libc::SIGABRT));
