@@ -33,7 +33,7 @@ const LOST_EDIT: &str = "some kernels ran without times: the GPU had copied thei
 const NO_SIGNAL: &str = "some kernels have no times: wavetap had no signal left to time them with";
 const NO_TICKS: &str =
     "some kernels ran without times: the GPU had not yet noticed that their queue is profiled";
-const NO_COPY_TIMES: &str = "some copies ran without times: the runtime did them on a queue of its own, and the GPU has not noticed that it is profiled\nhelp: start the program with `wavetap record`";
+const NO_COPY_TIMES: &str = "some copies ran without times: the runtime did them on a queue of its own, and the GPU has not noticed that it is profiled";
 
 /// One dispatch or copy.
 #[derive(Clone, Copy)]

@@ -107,7 +107,7 @@ fn footprint(pid: u32) -> [usize; 3] {
 }
 
 /// A program that loads the library that it is told to, and has no ROCm until then.
-fn late_loader() -> std::path::PathBuf {
+pub fn late_loader() -> std::path::PathBuf {
     let flags = Toolchain::get().loader_flags();
     let flags: Vec<_> = flags.iter().map(String::as_str).chain(["-ldl"]).collect();
     c_program(program_source("late_loader.c"), &flags)

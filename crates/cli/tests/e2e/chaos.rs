@@ -19,7 +19,13 @@ const GPU_CLOCK_ERROR: u64 = 200_000;
 const LOST_EDIT: &str = "the GPU had copied their packets before wavetap could add a signal";
 
 fn program() -> PathBuf {
-    crate::job::hip_program(program_source("chaos.hip"))
+    // It stands in for two functions of the runtime's, which HIP must be able to find.
+    let toolchain = Toolchain::get();
+    toolchain.hip_program(
+        program_source("chaos.hip"),
+        &[toolchain.arch()],
+        &["-rdynamic"],
+    )
 }
 
 /// A virtual machine and its log.
@@ -127,7 +133,7 @@ fn check_seed(seed: u64, mode: Mode) {
     }
     let untimed = |copy: &wavetap_trace::MemoryCopy| !matches!(copy.timing, Timing::Timed { .. });
     if trace.copies.iter().any(untimed) {
-        assert!(attached_under(Behaviour::Latch) || attached_under(Behaviour::Stale));
+        assert!(chaos.has(Behaviour::Latch) || attached_under(Behaviour::Stale));
         assert!(
             trace
                 .notes
@@ -230,12 +236,10 @@ fn a_queue_that_has_latched_profiling_off_is_mapped_anew() {
         // Another thread of the agent answers the missing ticks.
         crate::job::until("the queue is mapped anew", || {
             machine.entries().iter().any(|entry| entry[0] == "(remap)")
-                || before.len() == 2 && Toolchain::get().version() >= Version(7, 0)
         });
         job.run("steps 20");
         let trace = job.finish();
-        // ROCm 7 maps a queue anew by itself when the bit is set.
-        let late = usize::from(before.len() == 2 && Toolchain::get().version() < Version(7, 0));
+        let late = before.len() - 1;
         let untimed = in_order(&trace)
             .into_iter()
             .map(|d| d.timing == Timing::Untimed);

@@ -18,7 +18,7 @@ fn as_library(source: &str) -> PathBuf {
 }
 
 fn loader() -> PathBuf {
-    c_program(program_source("late_loader.c"), &["-ldl"])
+    crate::attach::late_loader()
 }
 
 fn load(job: &mut Job, library: &Path) {
