@@ -12,7 +12,7 @@ use std::{env, fs, io};
 /// Names a folder of libraries to carry instead, such as ones built for an older glibc.
 const PREBUILT: &str = "WAVETAP_PREBUILT_LIBRARIES";
 
-const FIRST_STAGE: [&str; 3] = ["agent", "vgpu", "toolhost"];
+const FIRST_STAGE: [&str; 4] = ["agent", "vgpu", "toolhost", "roctx"];
 
 fn main() -> io::Result<()> {
     let out_dir = variable("OUT_DIR");

@@ -10,6 +10,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use wavetap_wire::{Channel, Sources};
 
 use crate::link::{fork, notice};
+use crate::markers::Roctx;
 use crate::process::{self, guarded};
 use crate::service::{self, Runtime};
 use crate::{hip, thread};
@@ -43,11 +44,13 @@ extern "C" fn constructor() {
         }
         notice::listen();
         crate::openmp::prepare();
-        if hip::is_loaded() {
+        if hip::is_loaded() || Roctx::is_loaded() {
             let process = process::get();
             service::look_for_recorder(process);
             if let Some(session) = process.sessions.current() {
                 process.hip.start(process, &session);
+                process.rccl.start(process, &session);
+                process.roctx.start(process, &session);
             }
         }
     });
@@ -57,6 +60,7 @@ extern "C" fn destructor() {
     if let Some(process) = process::existing() {
         guarded(|| {
             process.exiting.store(true, SeqCst);
+            Roctx::check_at_exit(process);
             process.hsa.collect_at_exit();
         });
     }

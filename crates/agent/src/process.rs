@@ -14,7 +14,7 @@ use std::sync::{Mutex, Once};
 use wavetap_wire::Sources;
 
 use crate::session::Sessions;
-use crate::{hip, hsa, sys, thread};
+use crate::{hip, hsa, markers, rccl, sys, thread};
 
 /// Numbers the recordings, so that a thread can tell with one load whether what it cached still holds.
 pub type Generation = u32;
@@ -26,6 +26,8 @@ pub const OFF: Generation = 1;
 pub struct Process {
     pub sessions: Sessions,
     pub threads: thread::Slots,
+    pub roctx: markers::Roctx,
+    pub rccl: rccl::Rccl,
     pub hip: hip::Hip,
     pub hsa: hsa::Hsa,
     pub openmp: crate::openmp::OpenMp,

@@ -7,12 +7,12 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
-use wavetap_wire::{AgentState, Channel, SOCKET_VARIABLE, Sources};
+use wavetap_wire::{AgentState, Channel, SOCKET_VARIABLE};
 
 use crate::api::Function;
 use crate::process::{self, OFF, Process, guarded};
 use crate::session::Session;
-use crate::sys;
+use crate::{markers, sys};
 
 /// The agent's thread looks for finished work this often, and slows down when there is none.
 const BUSY_TICK: Duration = Duration::from_millis(1);
@@ -47,8 +47,15 @@ pub trait Runtime {
     fn release_imports(&self, _process: &Process) {}
 }
 
-fn runtimes(process: &Process) -> [&dyn Runtime; 3] {
-    [&process.hip, &process.hsa, &process.openmp]
+fn runtimes(process: &Process) -> [&dyn Runtime; 6] {
+    [
+        &process.hip,
+        &process.hsa,
+        &process.openmp,
+        &process.rccl,
+        &process.roctx,
+        &markers::Kokkos,
+    ]
 }
 
 /// The recorder's socket, read as the library loads because a program may edit its environment.
@@ -127,7 +134,7 @@ fn begin(process: &Process, channel: Channel, launched: bool) -> Option<Arc<Sess
         session.channel.control().set_state(AgentState::Busy);
         return None;
     }
-    process::set_paused(Sources::NONE);
+    markers::gate::begin(&session);
     for function in runtimes(process)
         .iter()
         .flat_map(|runtime| runtime.functions())

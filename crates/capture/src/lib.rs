@@ -7,6 +7,7 @@ mod background;
 mod destination;
 mod format;
 pub mod live;
+pub mod selection;
 pub mod switches;
 
 use std::io;

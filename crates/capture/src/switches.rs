@@ -17,10 +17,13 @@ pub struct Switch {
 /// From the widest to the narrowest, so that a narrower flag overrides a wider one.
 #[rustfmt::skip]
 pub const SWITCHES: &[Switch] = &[
-    Switch { long: "sys-trace", short: Some('s'), variable: None, sources: &[HipRuntime, HipCompiler, HsaCore, HsaAmd, Kernels, Copies, OpenMp], help: "Everything: all HIP and HSA calls, OpenMP, kernels and copies" },
-    Switch { long: "runtime-trace", short: Some('r'), variable: None, sources: BY_DEFAULT, help: "HIP runtime calls, OpenMP, kernels and copies (the default)" },
+    Switch { long: "sys-trace", short: Some('s'), variable: None, sources: &[HipRuntime, HipCompiler, HsaCore, HsaAmd, Kernels, Copies, Markers, Rccl, OpenMp], help: "Everything: all HIP, HSA and RCCL calls, markers, OpenMP, kernels and copies" },
+    Switch { long: "runtime-trace", short: Some('r'), variable: None, sources: BY_DEFAULT, help: "HIP runtime and RCCL calls, markers, OpenMP, kernels and copies (the default)" },
     Switch { long: "hip-trace", short: None, variable: None, sources: &[HipRuntime, HipCompiler], help: "All HIP calls, without kernels and copies" },
     Switch { long: "hsa-trace", short: None, variable: None, sources: &[HsaCore, HsaAmd], help: "All HSA calls, without kernels and copies" },
+    Switch { long: "kokkos-trace", short: None, variable: None, sources: &[Kokkos, Markers], help: "Kokkos regions and kernels, with markers and --kernel-rename (not when attaching)" },
+    Switch { long: "marker-trace", short: None, variable: Some("ROCPROF_MARKER_API_TRACE"), sources: &[Markers], help: "ROCTx markers and ranges, and its pause and resume" },
+    Switch { long: "rccl-trace", short: None, variable: Some("ROCPROF_RCCL_API_TRACE"), sources: &[Rccl], help: "RCCL calls, with their arguments and sizes" },
     Switch { long: "kernel-trace", short: None, variable: Some("ROCPROF_KERNEL_TRACE"), sources: &[Kernels], help: "Kernel dispatches" },
     Switch { long: "memory-copy-trace", short: None, variable: Some("ROCPROF_MEMORY_COPY_TRACE"), sources: &[Copies], help: "Memory copies" },
     Switch { long: "hip-runtime-trace", short: None, variable: Some("ROCPROF_HIP_RUNTIME_API_TRACE"), sources: &[HipRuntime], help: "Calls of hip* functions" },
@@ -31,7 +34,7 @@ pub const SWITCHES: &[Switch] = &[
     Switch { long: "call-arguments", short: None, variable: Some("WAVETAP_CALL_ARGUMENTS"), sources: &[Arguments], help: "The arguments and result of each recorded call" },
 ];
 
-pub const BY_DEFAULT: &[Source] = &[HipRuntime, Kernels, Copies, OpenMp];
+pub const BY_DEFAULT: &[Source] = &[HipRuntime, Kernels, Copies, Markers, Rccl, OpenMp];
 
 /// `value` says how each switch was set, if it was.
 pub fn choose(value: impl Fn(&Switch) -> Option<bool>) -> BTreeSet<Source> {

@@ -19,9 +19,10 @@ pub struct Args {
     folder: PathBuf,
 }
 
-/// A library `libNAME.so.1`, with its headers and its pkg-config file.
+/// A library `libNAME.so.VERSION`, with its headers and its pkg-config file.
 struct Package {
     name: &'static str,
+    version: u32,
     description: &'static str,
     library: Library,
     headers: &'static [(&'static str, &'static str)],
@@ -39,6 +40,7 @@ macro_rules! header {
 const PACKAGES: &[Package] = &[
     Package {
         name: "rocprofiler-sdk-rocattach",
+        version: 1,
         description: "wavetap's implementation of ROCAttach",
         library: Library::RocAttach,
         headers: &[header!(
@@ -48,12 +50,27 @@ const PACKAGES: &[Package] = &[
     },
     Package {
         name: "wavetap",
+        version: 1,
         description: "Attach to or launch a GPU program, and receive its records",
         library: Library::RocAttach,
         headers: &[
             header!("rocattach", "wavetap/wavetap.h"),
             header!("rocattach", "wavetap/tool.h"),
         ],
+    },
+    Package {
+        name: "rocprofiler-sdk-roctx",
+        version: 1,
+        description: "wavetap's implementation of ROCTx",
+        library: Library::Roctx,
+        headers: &[header!("roctx", "rocprofiler-sdk-roctx/roctx.h")],
+    },
+    Package {
+        name: "roctx64",
+        version: 4,
+        description: "wavetap's implementation of ROCTx, under its older name",
+        library: Library::Roctx,
+        headers: &[header!("roctx", "roctracer/roctx.h")],
     },
 ];
 
@@ -114,12 +131,13 @@ fn entries(prefix: &str) -> anyhow::Result<Vec<(String, Content)>> {
     let mut entries: Vec<_> = links.collect();
     for Package {
         name,
+        version,
         description,
         library,
         headers,
     } in PACKAGES
     {
-        let soname = format!("lib{name}.so.1");
+        let soname = format!("lib{name}.so.{version}");
         let flags = format!(
             "prefix={prefix}\nlibdir=${{prefix}}/lib\n\nName: {name}\nDescription: {description}\nVersion: {}\n\
              Cflags: -I${{prefix}}/include\nLibs: -L${{libdir}} -Wl,-rpath,${{libdir}} -l{name}\n",

@@ -8,6 +8,7 @@
 
 mod child;
 mod compile;
+mod debian;
 mod gpu;
 mod install;
 mod paths;
@@ -18,6 +19,7 @@ mod toolchain;
 
 pub use child::{Child, Finished, run};
 pub use compile::{c_library, c_program};
+pub use debian::debian_package;
 pub use gpu::real_gpu;
 pub use install::{system_packages, system_program};
 pub use paths::{find_program, target_dir, workspace_root};

@@ -12,6 +12,8 @@ pub enum Library {
     /// The hooks that run inside a traced program.
     Agent,
     VirtualGpu,
+    /// Stands in for both of AMD's ROCTx libraries.
+    Roctx,
     /// The C library for tools, which itself carries the agent and the tool host.
     #[cfg(feature = "rocattach")]
     RocAttach,
@@ -48,6 +50,7 @@ impl Library {
         match self {
             Self::Agent => embedded!("agent"),
             Self::VirtualGpu => embedded!("vgpu"),
+            Self::Roctx => embedded!("roctx", "librocprofiler-sdk-roctx.so.1"),
             #[cfg(feature = "rocattach")]
             Self::RocAttach => embedded!("rocattach", "librocprofiler-sdk-rocattach.so.1"),
         }

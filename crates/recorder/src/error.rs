@@ -17,6 +17,11 @@ pub enum Error {
     )]
     NoAnswer { pid: u32 },
     #[error(
+        "--kokkos-trace cannot be used when attaching: Kokkos loads its tool once, as it starts\n\
+         help: use `wavetap record --kokkos-trace`, or start the program with the ROCTx connector of Kokkos Tools and attach with --marker-trace"
+    )]
+    KokkosNeedsLaunch,
+    #[error(
         "cannot {action}: {error}\nhelp: check the limits on open files, threads and memory (`ulimit -a`)"
     )]
     System {

@@ -14,7 +14,7 @@ use std::path::Path;
 use std::process::Command;
 
 use nix::sys::socket::{ControlMessage, MsgFlags, getsockopt, sendmsg, sockopt};
-use wavetap_wire::SOCKET_VARIABLE;
+use wavetap_wire::{KOKKOS_VARIABLES, SOCKET_VARIABLE};
 
 use crate::procfs;
 
@@ -91,14 +91,30 @@ impl Caller {
     }
 }
 
-fn append(command: &mut Command, variable: &str, separator: &str, item: &OsStr) {
+/// Puts the agent before the user's own Kokkos tools. It then loads the next one itself.
+pub fn add_kokkos_tool(command: &mut Command, agent: &Path) {
+    let [new, old] = KOKKOS_VARIABLES.map(|variable| value_for(command, variable));
+    let mut list = OsString::from(agent);
+    if let Some(theirs) = new.iter().chain(&old).find(|tools| !tools.is_empty()) {
+        list.extend([OsStr::new(";"), theirs]);
+    }
+    command.env(KOKKOS_VARIABLES[0], &list);
+    // A recent Kokkos warns when the old variable is set, and aborts if the two differ.
+    if old.is_some() {
+        command.env(KOKKOS_VARIABLES[1], &list);
+    }
+}
+
+fn value_for(command: &Command, variable: &str) -> Option<OsString> {
     let set = command
         .get_envs()
         .find(|&(name, _)| name == variable)
         .map(|(_, value)| value.map(OsString::from));
-    let mut list = set
-        .unwrap_or_else(|| std::env::var_os(variable))
-        .unwrap_or_default();
+    set.unwrap_or_else(|| std::env::var_os(variable))
+}
+
+fn append(command: &mut Command, variable: &str, separator: &str, item: &OsStr) {
+    let mut list = value_for(command, variable).unwrap_or_default();
     if !list.is_empty() {
         list.push(separator);
     }

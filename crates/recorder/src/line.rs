@@ -10,24 +10,32 @@ use std::thread::JoinHandle;
 use std::time::Duration;
 
 use nix::sys::eventfd::{EfdFlags, EventFd};
-use wavetap_wire::{Channel, Control, Settings};
+use wavetap_wire::{Channel, Control, Selection, Settings};
 
-use crate::sys;
+use crate::{sys, timeline};
 
 /// What all the channels of one recording share.
 #[derive(Clone)]
 pub struct Lines {
     pub settings: Settings,
+    pub selection: Selection,
+    /// When the recording began.
+    origin: u64,
     /// Readable when an agent has rung its bell.
     waker: Arc<EventFd>,
 }
 
 impl Lines {
-    pub fn new(settings: Settings) -> io::Result<Self> {
+    pub fn new(settings: Settings, selection: Selection) -> io::Result<Self> {
         let waker = Arc::new(EventFd::from_flags(
             EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK,
         )?);
-        Ok(Self { settings, waker })
+        Ok(Self {
+            settings,
+            selection,
+            origin: timeline::now(),
+            waker,
+        })
     }
 
     pub fn fd(&self) -> BorrowedFd<'_> {
@@ -50,6 +58,10 @@ impl Lines {
             Arc::new(AtomicBool::new(false)),
         );
         channel.control().set_settings(self.settings);
+        channel
+            .control()
+            .selection
+            .store(&self.selection, self.origin);
         let (held, is_held) = mpsc::channel();
         let (its_channel, its_stop, lines) = (channel.clone(), stop.clone(), self.clone());
         let thread = sys::spawn("lifeline", move || {

@@ -3,13 +3,14 @@
 use std::collections::BTreeSet;
 
 use wavetap_trace::domain;
-use wavetap_wire::Sources;
+use wavetap_wire::{Selection, Sources};
 
 /// Start from [`Options::new`].
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Options {
     pub sources: BTreeSet<Source>,
+    pub selection: Selection,
     pub when_full: WhenFull,
     /// Stamp with the system's clock call even where the faster time stamp counter seems fit.
     pub avoid_tsc: bool,
@@ -21,6 +22,7 @@ impl Options {
     pub fn new(sources: impl IntoIterator<Item = Source>, when_full: WhenFull) -> Self {
         Self {
             sources: sources.into_iter().collect(),
+            selection: Selection::default(),
             when_full,
             avoid_tsc: false,
             allow_unchecked_seccomp: false,

@@ -3,8 +3,9 @@
 use std::collections::HashMap;
 use std::io;
 
-use wavetap_trace::{Function, FunctionId, Note, ProcessKey, Record};
+use wavetap_trace::{Function, FunctionId, Note, ProcessKey, Record, domain};
 
+use crate::sizes::Size;
 use crate::translate::parameters;
 
 /// Receives a trace's records, each definition before its first use.
@@ -28,6 +29,7 @@ pub(crate) struct Output<S> {
     /// The sink's first error. Nothing is written after it.
     pub failure: Option<io::Error>,
     functions: HashMap<Description, FunctionId>,
+    pub sizes: HashMap<FunctionId, Size>,
     processes: u32,
 }
 
@@ -37,6 +39,7 @@ impl<S: Sink> Output<S> {
             sink,
             failure: None,
             functions: HashMap::new(),
+            sizes: HashMap::new(),
             processes: 0,
         }
     }
@@ -79,6 +82,11 @@ impl<S: Sink> Output<S> {
         self.processes > 0
     }
 
+    /// Whether any function that has been used passes `wanted`.
+    pub fn has_function(&self, wanted: impl FnMut(&Description) -> bool) -> bool {
+        self.functions.keys().any(wanted)
+    }
+
     /// Defines the function, unless another process already has.
     pub fn function(&mut self, description: &Description) -> FunctionId {
         let new = FunctionId(self.functions.len() as u32);
@@ -89,11 +97,16 @@ impl<S: Sink> Output<S> {
                 name,
                 signature,
             } = description.clone();
+            let mut parameters = parameters(&signature);
+            if domain == domain::RCCL {
+                self.sizes
+                    .extend(Size::add_parameter(&mut parameters).map(|size| (id, size)));
+            }
             self.write(&Record::Function(Function {
                 id,
                 domain: domain.into(),
                 name,
-                parameters: parameters(&signature),
+                parameters,
             }));
         }
         id

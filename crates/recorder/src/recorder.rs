@@ -12,17 +12,18 @@ use nix::poll::{PollFd, PollFlags, ppoll};
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::unistd::Pid;
 use wavetap_inject::Target;
-use wavetap_trace::{End, Record, Recording};
+use wavetap_trace::{End, Record, Recording, domain};
 use wavetap_wire::{Clock, RING_WORDS, Settings};
 
 use crate::attach::{Attacher, Joined, Targets};
 use crate::family::{Event, Family};
-use crate::launch::{Caller, Listener};
+use crate::launch::{self, Caller, Listener};
 use crate::line::Lines;
 use crate::link::Link;
+use crate::markers;
 use crate::output::{Output, Sink};
 use crate::timeline::{self, Sample, Timeline};
-use crate::{Error, Options, WhenFull, sys};
+use crate::{Error, Options, Source, WhenFull, sys};
 
 /// Rings are emptied this often when they fill fast, and slower otherwise. A filling ring also wakes us.
 const BUSY_PAUSE: Duration = Duration::from_micros(200);
@@ -81,6 +82,9 @@ impl<S: Sink> Recorder<S> {
     ) -> Result<Self, Error> {
         let listener = Listener::new().map_err(Error::during("open a socket for the program"))?;
         listener.prepare(command, agent);
+        if options.sources.contains(&Source::Kokkos) {
+            launch::add_kokkos_tool(command, agent);
+        }
         Ok(Self {
             listener: Some(listener),
             ..Self::new(options, sink, false)?
@@ -89,19 +93,25 @@ impl<S: Sink> Recorder<S> {
 
     /// Records the processes that are then passed to [`Recorder::attach`].
     pub fn for_attach(options: &Options, sink: S) -> Result<Self, Error> {
+        if options.sources.contains(&Source::Kokkos) {
+            return Err(Error::KokkosNeedsLaunch);
+        }
         Self::new(options, sink, true)
     }
 
     fn new(options: &Options, sink: S, attached: bool) -> Result<Self, Error> {
-        let lines = Lines::new(Settings {
-            sources: options.bits(),
-            wait_when_full: options.when_full == WhenFull::Wait,
-            clock: if options.avoid_tsc {
-                Clock::Boot
-            } else {
-                timeline::best_clock()
+        let lines = Lines::new(
+            Settings {
+                sources: options.bits(),
+                wait_when_full: options.when_full == WhenFull::Wait,
+                clock: if options.avoid_tsc {
+                    Clock::Boot
+                } else {
+                    timeline::best_clock()
+                },
             },
-        });
+            options.selection.clone(),
+        );
         let lines = lines.map_err(Error::during("make an event descriptor"))?;
         let mut out = Output::new(sink);
         out.write(&Record::Recording(Recording {
@@ -257,6 +267,7 @@ impl<S: Sink> Recorder<S> {
             self.finish_link(link);
         }
         self.explain_emptiness();
+        markers::explain_emptiness(&self.lines, self.attached, &mut self.out);
         self.out.write(&Record::End(End {
             time: timeline::now(),
         }));
@@ -270,14 +281,17 @@ impl<S: Sink> Recorder<S> {
             self.out.has_processes(),
         ) {
             (true, ..) => return,
-            _ if self.out.has_domain(wavetap_trace::domain::OPENMP) => {
+            _ if self.out.has_domain(domain::OPENMP) => {
                 "there are no kernels or copies: the program used OpenMP, but started no GPU"
+            }
+            _ if self.out.has_domain(domain::MARKER) => {
+                return;
             }
             (false, true, _) => {
                 "the process had no GPU runtime running while wavetap was attached\nhelp: check that it, or a descendant, is the process that uses the GPU"
             }
             (false, false, true) => {
-                "no kernel or copy could be recorded: the program loaded HIP or OpenMP, but no GPU was started"
+                "no kernel or copy could be recorded: the program loaded HIP, OpenMP or ROCTx, but no GPU was started"
             }
             (false, false, false) => {
                 "the program never used HIP or HSA, or wavetap could not enter it\nhelp: it cannot enter a static or setuid program, or one started with a cleared environment; try `wavetap attach`"

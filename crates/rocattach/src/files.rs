@@ -4,7 +4,7 @@ use wavetap_analysis::Summary;
 use wavetap_capture::live::{Error, ErrorKind};
 use wavetap_capture::{Background, Existing, TraceFile};
 use wavetap_formats::Source;
-use wavetap_recorder::{Options, Recorder, Targets, WhenFull};
+use wavetap_recorder::{Recorder, Targets};
 
 use crate::sessions::Reach;
 use crate::settings::Settings;
@@ -22,10 +22,7 @@ impl Recording {
             Existing::Keep,
         )
         .map_err(other)?;
-        let mut recorder = Recorder::for_attach(
-            &Options::new(settings.sources.clone(), WhenFull::Drop),
-            file,
-        )?;
+        let mut recorder = Recorder::for_attach(&settings.options(), file)?;
         recorder.attach(targets, AGENT.bytes)?;
         recorder.sink().begin();
         if settings.formats.is_empty() && settings.is_talkative {

@@ -5,9 +5,10 @@ use std::ffi::{OsStr, OsString};
 use std::path::Path;
 
 use wavetap_capture::live::{Error, ErrorKind};
+use wavetap_capture::selection::Request;
 use wavetap_capture::switches::{self, SWITCHES};
 use wavetap_capture::{Format, Place, program_of};
-use wavetap_recorder::Source;
+use wavetap_recorder::{Options, Selection, Source, WhenFull};
 use wavetap_wire::tool::LIBRARIES_VARIABLE;
 
 use crate::invalid;
@@ -27,6 +28,7 @@ const NOT_ABOUT_THE_RECORDING: [&str; 6] = [
 
 pub struct Settings {
     pub sources: BTreeSet<Source>,
+    pub selection: Selection,
     pub place: Place,
     pub formats: BTreeSet<Format>,
     /// Say which files were written, beside what went wrong.
@@ -51,6 +53,12 @@ pub fn names_custom_tool(environment: &[(String, OsString)]) -> Result<bool, Err
 }
 
 impl Settings {
+    pub fn options(&self) -> Options {
+        let mut options = Options::new(self.sources.clone(), WhenFull::Drop);
+        options.selection = self.selection.clone();
+        options
+    }
+
     pub fn read(environment: &[(String, OsString)], pid: u32) -> Result<Self, Error> {
         let mut left = BTreeMap::new();
         for (name, value) in environment {
@@ -69,14 +77,7 @@ impl Settings {
 
         let mut switched = BTreeMap::new();
         for name in SWITCHES.iter().filter_map(|switch| switch.variable) {
-            if let Some(value) = left.remove(name) {
-                switched.insert(
-                    name,
-                    boolean(value).ok_or_else(|| {
-                        invalid(format!("{name} is {value:?}\nhelp: set it to 1 or 0"))
-                    })?,
-                );
-            }
+            switched.extend(take_boolean(&mut left, name)?.map(|on| (name, on)));
         }
         let mut sources = switches::choose(|switch| switched.get(switch.variable?).copied());
         if sources.is_empty() {
@@ -90,6 +91,25 @@ impl Settings {
         sources.extend(
             kinds.map_err(|why| invalid(format!("in {}, {why}", switches::OPENMP_VARIABLE)))?,
         );
+        let periods = left.remove("ROCPROF_COLLECTION_PERIOD");
+        let request = Request {
+            selected_regions: take_boolean(&mut left, "ROCPROF_SELECTED_REGIONS")? == Some(true),
+            count_regions: take_boolean(&mut left, "ROCPROF_SELECTED_REGIONS_REF_COUNT")?
+                == Some(true),
+            range: None,
+            periods: periods
+                .iter()
+                .flat_map(|list| list.split_terminator(';'))
+                .map(String::from)
+                .collect(),
+            period_unit: periods.map(|_| 1),
+            rename_kernels: take_boolean(&mut left, "ROCPROF_KERNEL_RENAME")?,
+        };
+        let selection = request.check(&sources).map_err(|refusal| {
+            invalid(format!(
+                "the ROCPROF_ variables are refused, as their flags would be: {refusal}"
+            ))
+        })?;
 
         let names = left
             .remove("ROCPROF_OUTPUT_FORMAT")
@@ -144,11 +164,20 @@ impl Settings {
         }
         Ok(Self {
             sources,
+            selection,
             place: Place { folder, prefix },
             formats,
             is_talkative,
         })
     }
+}
+
+fn take_boolean(left: &mut BTreeMap<&str, &str>, name: &str) -> Result<Option<bool>, Error> {
+    let read = |value| {
+        boolean(value)
+            .ok_or_else(|| invalid(format!("{name} is {value:?}\nhelp: set it to 1 or 0")))
+    };
+    left.remove(name).map(read).transpose()
 }
 
 fn boolean(value: &str) -> Option<bool> {

@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
-use crate::{Bell, Lifeline};
+use crate::{Bell, Lifeline, SharedSelection};
 
 /// Any bytes are a valid `Control`, and all zeros are a fresh one.
 #[repr(C)]
@@ -22,6 +22,7 @@ pub struct Control {
     /// Held by the agent's own thread, once there is one. `exec` breaks it.
     pub agent: Lifeline,
     lost: [AtomicU64; Lost::ALL.len()],
+    pub selection: SharedSelection,
 }
 
 impl Control {

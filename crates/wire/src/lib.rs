@@ -11,6 +11,7 @@ mod control;
 pub mod message;
 mod ring;
 mod running;
+mod selection;
 pub mod tool;
 mod wait;
 
@@ -20,10 +21,14 @@ pub use channel::{Channel, DEFINITIONS_RING, RING_WORDS, RINGS};
 pub use control::{AgentState, Clock, Control, Lost, Settings, Sources};
 pub use ring::{Consumer, Corrupt, Producer, Push, Ring, Words};
 pub use running::Running;
+pub use selection::{Period, Selection, SharedSelection, When};
 pub use wait::{Bell, Held, Lifeline};
 
 /// In a launched program's environment: the abstract socket at which the recorder hands out channels.
 pub const SOCKET_VARIABLE: &str = "WAVETAP_RECORDER";
+
+/// Each lists Kokkos tools, separated by semicolons. Before 3.7, Kokkos reads only the second.
+pub const KOKKOS_VARIABLES: [&str; 2] = ["KOKKOS_TOOLS_LIBS", "KOKKOS_PROFILE_LIBRARY"];
 
 /// The function that an injected agent runs, given the descriptor of its channel.
 pub const ATTACH_ENTRY: &std::ffi::CStr = c"wavetap_agent_attach";

@@ -140,6 +140,13 @@ bodies! {
     /// The text is something that the user should be told.
     12 Note { stamp: u64, }
 
+    /// The text is the name that the program gave to something. `what` is a [`Named`].
+    40 Name { what: u64, handle: u64, stamp: u64, }
+
+    /// Sent only to rename kernels, and also during a pause. The thread pushed a range, whose name is
+    /// the text, at `index` in its stack; or it popped the one at `index`, and has `left` open.
+    41 RangeName { index: u32, left: u32, }
+
     /// A finished call. The values that its function's signature describes follow.
     13 CallWithValues { inner: InnerCall, }
 
@@ -181,6 +188,22 @@ pub enum Shape {
     Nested,
     /// No [`SpanEnd`] follows.
     Instant,
+}
+
+impl RangeName {
+    /// The value of `left` for a push.
+    pub const PUSH: u32 = u32::MAX;
+    pub const DEPTH_LIMIT: usize = 128;
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Named {
+    /// The one that sent the message.
+    Thread,
+    Stream,
+    Agent,
+    /// A GPU, by HIP's number for it.
+    Device,
 }
 
 /// A message with values and a text, which is written to a ring without first being copied together.

@@ -61,3 +61,4 @@ macro_rules! api_table {
 
 pub mod hip;
 pub mod hsa;
+pub mod rccl;

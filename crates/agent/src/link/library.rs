@@ -76,12 +76,18 @@ impl Library {
 
     /// The address of a function that this very object exports.
     pub fn function(&self, name: &CStr) -> Option<usize> {
+        self.function_or_dependency(name)
+            .filter(|&address| self.segment(address, libc::PF_X).is_some())
+    }
+
+    /// The address of a function that this object, or one that it needs, exports.
+    pub fn function_or_dependency(&self, name: &CStr) -> Option<usize> {
         // SAFETY: the handle is open and the name is NUL-terminated.
         let address = unsafe { libc::dlsym(self.handle, name.as_ptr()) } as usize;
         if address == 0 {
             forget_error();
         }
-        self.segment(address, libc::PF_X).map(|_| address)
+        (address != 0).then_some(address)
     }
 
     /// Up to `limit` bytes of this object's code.

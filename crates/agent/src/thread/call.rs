@@ -45,6 +45,12 @@ impl Scope {
         };
         let outer = thread.outer.get();
         scope.recorded = thread.records(function.source);
+        if let Some(outer) = outer.filter(|outer| {
+            outer.function.source == Sources::RCCL && function.source == Sources::HIP_RUNTIME
+        }) {
+            // One RCCL call can launch on several streams, and `ncclGroupEnd` names none.
+            thread.outer.set(Some(Outer { stream, ..outer }));
+        }
         if !scope.recorded && outer.is_some() && !function.waits {
             return scope;
         }
@@ -79,9 +85,9 @@ impl Scope {
     #[inline(always)]
     pub fn wants_values(&self) -> bool {
         self.recorded
-            && self
-                .thread
-                .is_some_and(|thread| thread.records(Sources::ARGUMENTS))
+            && self.thread.is_some_and(|thread| {
+                self.function.source == Sources::RCCL || thread.records(Sources::ARGUMENTS)
+            })
     }
 
     /// Ends the call, with the values that its function's signature describes.

@@ -46,12 +46,13 @@ pub fn identity() -> usize {
 }
 
 /// The source of the outermost hooked call that this thread is in, if it is in one.
+/// RCCL reaches the GPU only through HIP, and so counts as HIP.
 #[inline]
 pub fn outer_source() -> Sources {
-    this_thread()
-        .outer
-        .get()
-        .map_or(Sources::NONE, |outer| outer.function.source)
+    match this_thread().outer.get().map(|outer| outer.function.source) {
+        Some(Sources::RCCL) => Sources::HIP_RUNTIME,
+        source => source.unwrap_or(Sources::NONE),
+    }
 }
 
 /// Counts a loss in the current recording, if there is one.

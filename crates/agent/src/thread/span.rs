@@ -65,6 +65,14 @@ impl Span<'_> {
 }
 
 impl OpenSpan {
+    /// This span, once `outer` has ended before it.
+    pub fn outliving(mut self, outer: Self) -> Self {
+        if self.parent == outer.id {
+            self.parent = outer.parent;
+        }
+        self
+    }
+
     /// A nested span, or one that leads work, ends on the thread that began it. Others end on any.
     pub fn end(self) {
         let Some(thread) = recording().filter(|thread| thread.generation.get() == self.generation)

@@ -2,6 +2,7 @@
 
 pub mod openmp;
 mod options;
+mod selection;
 
 pub use options::{Args, join_boolean_values};
 pub use wavetap_capture::{Existing, TraceFile, default_prefix};

@@ -7,9 +7,10 @@ use std::path::PathBuf;
 use clap::builder::{BoolishValueParser, TypedValueParser};
 use clap::{Arg, ArgAction, ArgMatches, Command, FromArgMatches};
 use wavetap_capture::switches::{self, SWITCHES};
-use wavetap_recorder::{Options, Source, WhenFull};
+use wavetap_recorder::{Options, Selection, Source, WhenFull};
 
 use super::openmp;
+use super::selection;
 use crate::export::{Format, parse_prefix};
 
 #[derive(clap::Args)]
@@ -71,16 +72,18 @@ impl Args {
             Full::Drop => WhenFull::Drop,
         });
         let mut options = Options::new(self.sources.0.iter().copied(), when_full);
+        options.selection = self.sources.1.clone();
         options.avoid_tsc = self.clock == Clock::System;
         options
     }
 }
 
-struct Sources(BTreeSet<Source>);
+/// What to record and when, which are checked together.
+struct Sources(BTreeSet<Source>, Selection);
 
 impl clap::Args for Sources {
     fn augment_args(command: Command) -> Command {
-        command.args(
+        selection::Args::augment_args(command).args(
             SWITCHES
                 .iter()
                 .map(|flag| {
@@ -109,10 +112,8 @@ impl clap::Args for Sources {
 
 impl FromArgMatches for Sources {
     fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
-        let mut sources = Self(switches::choose(|switch| {
-            matches.get_one(switch.long).copied()
-        }));
-        if sources.0.is_empty() {
+        let mut sources = switches::choose(|switch| matches.get_one(switch.long).copied());
+        if sources.is_empty() {
             let text =
                 "these options leave nothing to record\nhelp: turn one on, such as --kernel-trace";
             return Err(clap::Error::raw(
@@ -120,12 +121,16 @@ impl FromArgMatches for Sources {
                 text,
             ));
         }
-        sources.0.extend(
+        sources.extend(
             switches::openmp_parts(openmp::words(matches))
                 .into_iter()
                 .flatten(),
         );
-        Ok(sources)
+        let request = selection::Args::from_arg_matches(matches)?.request();
+        let selection = request.check(&sources).map_err(|refusal| {
+            clap::Error::raw(clap::error::ErrorKind::ArgumentConflict, refusal)
+        })?;
+        Ok(Self(sources, selection))
     }
 
     fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
@@ -140,6 +145,7 @@ pub fn join_boolean_values(arguments: impl Iterator<Item = OsString>) -> Vec<OsS
     let is_flag = |word: &OsString| {
         word == "--attach-children"
             || word == "--stats"
+            || selection::BOOLEANS.iter().any(|flag| word == flag)
             || SWITCHES.iter().any(|flag| {
                 *word == *format!("--{}", flag.long)
                     || flag
@@ -204,15 +210,26 @@ mod tests {
 
     #[test]
     fn a_narrower_flag_overrides_a_wider_one() {
-        assert_eq!(sources("").unwrap(), [HipRuntime, Kernels, Copies, OpenMp]);
+        assert_eq!(
+            sources("").unwrap(),
+            [HipRuntime, Kernels, Copies, Markers, Rccl, OpenMp]
+        );
         assert_eq!(sources("--hip-trace").unwrap(), [HipRuntime, HipCompiler]);
         assert_eq!(
             sources("--kernel-trace=NO").unwrap(),
-            [HipRuntime, Copies, OpenMp]
+            [HipRuntime, Copies, Markers, Rccl, OpenMp]
         );
         assert_eq!(
             sources("--hsa-trace off -s").unwrap(),
-            [HipRuntime, HipCompiler, Kernels, Copies, OpenMp]
+            [
+                HipRuntime,
+                HipCompiler,
+                Kernels,
+                Copies,
+                Markers,
+                Rccl,
+                OpenMp
+            ]
         );
         assert_eq!(
             sources("--hsa-trace=0 --hsa-amd-trace y").unwrap(),

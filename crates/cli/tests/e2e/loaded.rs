@@ -5,17 +5,21 @@ use std::ops::Range;
 use std::path::Path;
 
 use wavetap_devkit::Finished;
-use wavetap_trace::{Call, Definitions, Dispatch, MemoryCopy, Origin, Reader, Record, Timing};
+use wavetap_trace::{
+    Call, Definitions, Dispatch, MemoryCopy, Origin, Reader, Record, Span, Timing,
+};
 
 #[derive(Default)]
 pub struct Loaded {
     pub definitions: Definitions,
     pub calls: Vec<Call>,
-    pub spans: Vec<wavetap_trace::Span>,
+    pub spans: Vec<Span>,
     pub dispatches: Vec<Dispatch>,
     pub copies: Vec<MemoryCopy>,
     /// The records of every kind that has no field of its own.
     pub others: Vec<Record>,
+    /// The spans again, in order of their starts.
+    pub ranges: Vec<Span>,
     pub lost: BTreeMap<String, u64>,
     pub notes: Vec<String>,
     pub end: Option<u64>,
@@ -83,6 +87,10 @@ impl Loaded {
                 other => trace.others.push(other),
             }
         }
+        trace.ranges = trace.spans.clone();
+        trace
+            .ranges
+            .sort_by_key(|span| (span.call.start, span.call.correlation));
         trace
     }
 
@@ -103,6 +111,16 @@ impl Loaded {
             .iter()
             .filter(|call| self.definitions.function_name(call.function) == name)
             .collect()
+    }
+
+    pub fn span_names(&self) -> Vec<&str> {
+        self.ranges.iter().map(|span| &*span.name).collect()
+    }
+
+    /// Empty for the id 0. Any other span must be in the trace, which has one process.
+    pub fn span_name(&self, id: u64) -> &str {
+        let span = self.spans.iter().find(|span| span.call.correlation == id);
+        if id == 0 { "" } else { &span.unwrap().name }
     }
 
     pub fn domains(&self) -> Vec<&str> {

@@ -87,7 +87,7 @@ fn the_agent_exports_only_its_entry_points_and_needs_no_static_tls() {
         &["--dynamic", "--defined-only", "--just-symbol-name"],
     );
     assert_eq!(
-        exports.lines().collect::<Vec<_>>(),
+        Vec::from_iter(exports.lines().filter(|name| !name.starts_with("kokkosp_"))),
         [
             "HSA_AMD_TOOL_PRIORITY",
             "OnLoad",

@@ -47,6 +47,8 @@ pub struct Catalogue {
     kernels: HashMap<u64, Vec<Kernel>>,
     kernel_bytes: usize,
     kernels_used: u32,
+    /// The records written so far, to copy when a kernel is renamed.
+    written: HashMap<KernelId, trace::Kernel>,
     /// By handle: the stamps at which a stream or graph with that handle was destroyed.
     stream_ends: HashMap<u64, Vec<u64>>,
     streams_ended: usize,
@@ -66,6 +68,7 @@ impl Catalogue {
             kernels: HashMap::new(),
             kernel_bytes: 0,
             kernels_used: 0,
+            written: HashMap::new(),
             stream_ends: HashMap::new(),
             streams_ended: 0,
             streams: Numbering(HashMap::new()),
@@ -250,7 +253,7 @@ impl Catalogue {
         let id = *id.get_or_insert_with(|| {
             self.kernels_used += 1;
             let id = KernelId(self.kernels_used);
-            out.write(&Record::Kernel(trace::Kernel {
+            let kernel = trace::Kernel {
                 process: self.key,
                 id,
                 symbol: std::mem::take(symbol),
@@ -261,7 +264,9 @@ impl Catalogue {
                 static_scratch: facts.scratch,
                 argument_bytes: facts.argument_bytes,
                 ..Default::default()
-            }));
+            };
+            out.write(&Record::Kernel(kernel.clone()));
+            self.written.insert(id, kernel);
             id
         });
         (id, (facts.agent != 0).then_some(facts.agent))
@@ -271,6 +276,34 @@ impl Catalogue {
         let loads = self.kernels.get(&address)?;
         let later = loads.partition_point(|load| load.facts.stamp <= stamp);
         loads.get(later.saturating_sub(1))?.place.as_deref()
+    }
+
+    /// Defines a kernel that is `original` under another name.
+    pub fn rename<S: Sink>(
+        &mut self,
+        original: KernelId,
+        name: &str,
+        out: &mut Output<S>,
+    ) -> KernelId {
+        let Some(kernel) = self.written.get(&original) else {
+            return original;
+        };
+        self.kernels_used += 1;
+        let id = KernelId(self.kernels_used);
+        out.write(&Record::Kernel(trace::Kernel {
+            id,
+            rename: Some(name.into()),
+            ..kernel.clone()
+        }));
+        id
+    }
+
+    /// The agent that HIP calls device `number`.
+    pub fn device(&self, number: u64) -> Option<AgentId> {
+        let mut gpus = (0..)
+            .zip(&self.agents)
+            .filter(|(_, (_, kind))| *kind == AgentKind::Gpu);
+        gpus.nth(number as usize).map(|(id, _)| AgentId(id))
     }
 
     pub fn stream(&mut self, work: Work, tid: u32) -> u32 {

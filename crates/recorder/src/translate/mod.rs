@@ -1,6 +1,7 @@
 //! Turns one process's messages into a trace's records. It does no I/O, and trusts no message.
 
 mod catalogue;
+mod names;
 mod signature;
 mod spans;
 #[cfg(test)]
@@ -15,6 +16,7 @@ use wavetap_wire::Corrupt;
 use wavetap_wire::message::{self, Body, Completion, Header, InnerCall, Message, Work};
 
 use self::catalogue::Catalogue;
+use self::names::Names;
 pub use self::signature::parameters;
 use self::spans::Spans;
 use crate::output::{Output, Sink};
@@ -70,6 +72,7 @@ pub struct Translator {
     submitted: HashMap<u64, (Header, Submission)>,
     ended: HashMap<u64, Outcome>,
     spans: Spans,
+    names: Names,
     notes: usize,
 }
 
@@ -81,6 +84,7 @@ impl Translator {
             submitted: HashMap::new(),
             ended: HashMap::new(),
             spans: Spans::default(),
+            names: Names::default(),
             notes: 0,
         }
     }
@@ -123,7 +127,12 @@ impl Translator {
             last_call = Some(call.correlation);
             match values {
                 None => out.write(&Record::Call(call)),
-                Some(values) => out.write(&Record::CallWithValues(call, values)),
+                Some(mut values) => {
+                    if let Some(size) = out.sizes.get(&call.function) {
+                        size.add_value(&mut values);
+                    }
+                    out.write(&Record::CallWithValues(call, values));
+                }
             }
         }
         Ok(last_call)
@@ -155,6 +164,7 @@ impl Translator {
             self.report(header, submission, Outcome::Unfinished, clocks, out);
         }
         self.spans.finish(end, out);
+        self.names.finish(self.key, &self.catalogue, out);
     }
 
     /// `None` if the function is not defined.
@@ -256,6 +266,10 @@ impl Translator {
                 let end: message::SpanEnd = message.body()?;
                 self.spans.end(end.correlation, clocks.time(end.stamp), out);
             }
+            message::RangeName::KIND => self.names.range(message)?,
+            message::Name::KIND => self
+                .names
+                .name(message, self.key, &mut self.catalogue, out)?,
             message::Thread::KIND => {
                 let (thread, name) = message.body_and_text::<message::Thread>()?;
                 let name = lossy(&name[..name.len().min(16)]);
@@ -296,6 +310,7 @@ impl Translator {
             // The id is that of the target construct, which learns only now where it is.
             self.spans.rename(work.correlation, place);
         }
+        self.names.submitted(header.tid(), id);
         let no_room = (self.submitted.len() >= IN_FLIGHT_LIMIT)
             .then(|| Outcome::Finished(Completion::default()));
         match self.ended.remove(&id).or(no_room) {
@@ -342,6 +357,7 @@ impl Translator {
         out: &mut Output<S>,
     ) {
         let work = submission.work();
+        let range = self.names.take(work.id);
         let submitted = clocks.time(work.stamp);
         let (timing, agent) = match outcome {
             Outcome::Refused => return,
@@ -369,6 +385,9 @@ impl Translator {
                 let (kernel, owner) =
                     self.catalogue
                         .kernel(dispatch.kernel_object, work.stamp, out);
+                let kernel = range.map_or(kernel, |name| {
+                    self.names.kernel(kernel, name, &mut self.catalogue, out)
+                });
                 Record::Dispatch(trace::Dispatch {
                     origin,
                     timing,

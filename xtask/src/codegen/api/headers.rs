@@ -17,17 +17,28 @@ use super::table::Function;
 pub enum Api {
     Hip,
     Hsa,
+    Rccl,
 }
 
 impl Api {
-    pub const ALL: [Self; 2] = [Self::Hip, Self::Hsa];
+    pub const ALL: [Self; 3] = [Self::Hip, Self::Hsa, Self::Rccl];
 
     pub fn is_in(self, include: &Path) -> bool {
-        include.join(self.prefix()).is_dir()
+        include.join(self.name()).is_dir()
     }
 
+    /// What its functions' names begin with.
     fn prefix(self) -> &'static str {
+        if self == Self::Rccl {
+            "nccl"
+        } else {
+            self.name()
+        }
+    }
+
+    fn name(self) -> &'static str {
         match self {
+            Self::Rccl => "rccl",
             Self::Hip => "hip",
             Self::Hsa => "hsa",
         }
@@ -36,7 +47,7 @@ impl Api {
 
 impl fmt::Display for Api {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.prefix().to_uppercase())
+        f.write_str(&self.name().to_uppercase())
     }
 }
 
@@ -63,6 +74,7 @@ impl Headers {
         let headers = match api {
             Api::Hip => Self::hip(include),
             Api::Hsa => Self::hsa(include),
+            Api::Rccl => Self::rccl(include),
         };
         headers.with_context(|| format!("cannot read the {api} headers in {}", include.display()))
     }
@@ -105,13 +117,7 @@ impl Headers {
 
     fn hsa(include: &Path) -> Result<Self> {
         let extension = fs::read_to_string(include.join("hsa/hsa_ext_amd.h"))?;
-        let part = |name: &str| {
-            let (_, rest) = extension.split_once(&format!("HSA_AMD_INTERFACE_VERSION_{name} "))?;
-            rest.split_whitespace().next()?.parse().ok()
-        };
-        let (major, minor) = part("MAJOR")
-            .zip(part("MINOR"))
-            .context("no interface version")?;
+        let version = defined_version(&extension, "HSA_AMD_INTERFACE_VERSION_")?;
 
         let header = fs::read_to_string(include.join("hsa/hsa_api_trace.h"))?;
         let mut domains = BTreeMap::new();
@@ -131,10 +137,33 @@ impl Headers {
         // package installs.
         let source = "#define AMD_INTERNAL_BUILD\n#include <hsa/hsa_api_trace.h>\n";
         let domain = |declaration: &Declaration| domains.get(declaration.name.as_str()).copied();
-        let headers = Self::probe(Api::Hsa, Version(major, minor), include, source, domain)?;
+        let headers = Self::probe(Api::Hsa, version, include, source, domain)?;
         for name in domains.keys() {
             let declared = headers.traced.iter().any(|function| function.name == *name);
             ensure!(declared, "{name} has a slot, but no declaration");
+        }
+        Ok(headers)
+    }
+
+    fn rccl(include: &Path) -> Result<Self> {
+        let header = fs::read_to_string(include.join("rccl/rccl.h"))?;
+        let version = defined_version(&header, "#define NCCL_")?;
+        // The header takes only the stream's type from HIP's, which this folder need not have.
+        let lines = header
+            .lines()
+            .filter(|line| !line.starts_with("#include <hip/"));
+        let source = format!(
+            "#include <cstddef>\n#include <cstdint>\ntypedef struct ihipStream_t* hipStream_t;\n{}\n",
+            Vec::from_iter(lines).join("\n")
+        );
+        let mut headers = Self::probe(Api::Rccl, version, include, &source, |_| Some("Rccl"))?;
+        // A unique id is passed the same way in either form, and as bytes it has too many values.
+        for (_, ty) in headers
+            .traced
+            .iter_mut()
+            .flat_map(|function| &mut function.parameters)
+        {
+            *ty = ty.replace("Struct<u8, 128>", "Struct<u64, 16>");
         }
         Ok(headers)
     }
@@ -206,6 +235,18 @@ impl Headers {
             others,
         })
     }
+}
+
+/// The numbers that follow `PREFIXMAJOR` and `PREFIXMINOR` in a header.
+fn defined_version(header: &str, prefix: &str) -> Result<Version> {
+    let part = |name: &str| {
+        let (_, rest) = header.split_once(&format!("{prefix}{name} "))?;
+        rest.split_whitespace().next()?.parse().ok()
+    };
+    let (major, minor) = part("MAJOR")
+        .zip(part("MINOR"))
+        .context("no interface version")?;
+    Ok(Version(major, minor))
 }
 
 fn stdout_of(command: &mut Command) -> Result<String> {

@@ -1,4 +1,4 @@
-//! The agent's tables of HIP and HSA functions.
+//! The agent's tables of HIP, HSA and RCCL functions.
 //!
 //! One agent serves every ROCm release, so a table is the union of several releases' headers. No
 //! one machine has them all, so the check compares a table with the headers that are installed.
@@ -10,7 +10,7 @@ use std::fs;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
-use wavetap_devkit::{Toolchain, say, workspace_root};
+use wavetap_devkit::{Toolchain, debian_package, say, workspace_root};
 
 use headers::{Api, Headers};
 use table::Table;
@@ -19,16 +19,25 @@ fn table_file(api: Api) -> &'static str {
     match api {
         Api::Hip => "crates/agent/src/api/hip.rs",
         Api::Hsa => "crates/agent/src/api/hsa.rs",
+        Api::Rccl => "crates/agent/src/api/rccl.rs",
     }
 }
 
 pub fn generate(includes: &[PathBuf]) -> Result<()> {
     for include in includes {
         let known = Api::ALL.iter().any(|api| api.is_in(include));
-        ensure!(known, "{} holds neither hip/ nor hsa/", include.display());
+        ensure!(
+            known,
+            "{} holds none of hip/, hsa/ and rccl/",
+            include.display()
+        );
     }
     let mut tables = Vec::new();
-    for api in Api::ALL {
+    // A table whose headers are in none of the folders is left as it is.
+    for api in Api::ALL
+        .into_iter()
+        .filter(|api| includes.iter().any(|include| api.is_in(include)))
+    {
         let includes = includes.iter().filter(|include| api.is_in(include));
         let releases = includes.map(|include| Headers::read(api, include));
         tables.push((api, Table::merge(api, releases.collect::<Result<_>>()?)?));
@@ -45,7 +54,8 @@ pub fn generate(includes: &[PathBuf]) -> Result<()> {
 }
 
 pub fn check() -> Result<()> {
-    let includes = Toolchain::get().include_dirs();
+    let mut includes = Toolchain::get().include_dirs();
+    includes.push(debian_package("trixie", "librccl-dev").join("usr/include"));
     for api in Api::ALL {
         let file = table_file(api);
         let check = || {

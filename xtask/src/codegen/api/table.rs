@@ -188,6 +188,7 @@ impl fmt::Display for Table {
         let versions: Vec<_> = self.versions.iter().map(Version::to_string).collect();
         let versioned = match self.api {
             Api::Hip => "HIP header",
+            Api::Rccl => "RCCL header (NCCL_VERSION)",
             Api::Hsa => "HSA header (HSA_AMD_INTERFACE_VERSION)",
         };
         writeln!(

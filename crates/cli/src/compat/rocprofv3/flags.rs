@@ -50,6 +50,9 @@ const SUPPORTED: &[Flag] = &[
     flag(&["output-directory", "d"], Text, Variable("ROCPROF_OUTPUT_PATH", "The folder to write in [default: .]")),
     flag(&["output-file", "o"], Text, Variable("ROCPROF_OUTPUT_FILE_NAME", "What the files' names begin with [default: %hostname%/%pid%]")),
     flag(&["output-format", "f"], Formats, Variable("ROCPROF_OUTPUT_FORMAT", "Formats to write beside the .wavetap file: csv, pftrace")),
+    flag(&["kernel-rename"], Bool, Variable("ROCPROF_KERNEL_RENAME", "Name each kernel after the innermost ROCTx range of the thread that launched it")),
+    flag(&["selected-regions"], Bool, Variable("ROCPROF_SELECTED_REGIONS", "Record only from roctxProfilerResume to roctxProfilerPause")),
+    flag(&["selected-regions-ref-count"], Bool, Variable("ROCPROF_SELECTED_REGIONS_REF_COUNT", "Let those pairs nest")),
 ];
 
 const NOT_TRACED: &str = "this version of wavetap does not trace that";
@@ -62,22 +65,23 @@ const OWN_PARTS: &str = "wavetap uses none of rocprofv3's own libraries";
 #[rustfmt::skip]
 const REFUSED: &[(&str, Value, &[&[&str]])] = &[
     (NOT_TRACED, Bool, &[
-        &["marker-trace"], &["memory-allocation-trace"], &["scratch-memory-trace"], &["hip-graph-trace"], &["hip-event-trace"],
-        &["hsa-image-trace"], &["hsa-finalizer-trace"], &["rccl-trace"], &["rocdecode-trace"], &["rocjpeg-trace"],
-        &["rocshmem-trace"], &["hipfile-trace"], &["kokkos-trace"], &["kfd-trace"], &["kfd-page-migration-trace"],
+        &["memory-allocation-trace"], &["scratch-memory-trace"], &["hip-graph-trace"], &["hip-event-trace"],
+        &["hsa-image-trace"], &["hsa-finalizer-trace"], &["rocdecode-trace"], &["rocjpeg-trace"],
+        &["rocshmem-trace"], &["hipfile-trace"], &["kfd-trace"], &["kfd-page-migration-trace"],
         &["kfd-page-mapping-trace"], &["kfd-queue-trace"], &["kfd-dropped-events-trace"],
     ]),
     (NOT_YET, Bool, &[
         &["output-config"], &["stats"], &["summary", "S"], &["summary-per-domain", "D"], &["mangled-kernels", "M"],
-        &["truncate-kernels", "T"], &["kernel-rename"], &["selected-regions"], &["selected-regions-ref-count"],
+        &["truncate-kernels", "T"],
         &["group-by-queue"], &["disable-signal-handlers"], &["process-sync"], &["echo"],
     ]),
     (NOT_YET, Words, &[
         &["input", "i"], &["log-level"], &["summary-groups"], &["summary-output-file"], &["summary-units", "u"],
-        &["collection-period", "P"], &["collection-period-unit"], &["profile-mpi-ranks"], &["mpi-world-rank-variable"],
+        &["profile-mpi-ranks"], &["mpi-world-rank-variable"],
         &["mpi-world-size-variable"], &["agent-index", "A"], &["perfetto-backend"], &["perfetto-buffer-size"],
         &["perfetto-buffer-fill-policy"], &["perfetto-shmem-size-hint"], &["minimum-output-data"], &["preload"], &["doctor"],
     ]),
+    ("rocprofv3 does not take it when attaching, but `wavetap attach` does", Words, &[&["collection-period", "P"], &["collection-period-unit"]]),
     (OWN_PARTS, Words, &[
         &["rocm-root"], &["sdk-soversion"], &["sdk-version"], &["readlink"], &["realpath"], &["suppress-marker-preload"],
         &["benchmark-mode"],

@@ -106,6 +106,9 @@ fn run(matches: &ArgMatches) -> anyhow::Result<ExitCode> {
     let Some(&pid) = matches.get_one("pid") else {
         bail!("no process to trace\nhelp: give its id with -p");
     };
+    if matches.get_one("kokkos-trace") == Some(&true) {
+        bail!(wavetap_recorder::Error::KokkosNeedsLaunch);
+    }
     let args = rocprof_attach::Args {
         pid: Some(pid),
         attach_duration_msec: matches.get_one("attach-duration-msec").copied(),
@@ -187,6 +190,6 @@ fn flags_become_variables() {
         .map(|(name, value)| format!("{}={}", &name["ROCPROF_".len()..], value.display()));
     assert_eq!(
         Vec::from_iter(variables).join(" "),
-        "OUTPUT_PATH=out OUTPUT_FILE_NAME=b OUTPUT_FORMAT=CSV,pftrace KERNEL_TRACE=0 HSA_CORE_API_TRACE=1 HSA_AMD_EXT_API_TRACE=0"
+        "OUTPUT_PATH=out OUTPUT_FILE_NAME=b OUTPUT_FORMAT=CSV,pftrace RCCL_API_TRACE=0 KERNEL_TRACE=0 HSA_CORE_API_TRACE=1 HSA_AMD_EXT_API_TRACE=0"
     );
 }

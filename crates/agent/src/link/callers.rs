@@ -1,0 +1,50 @@
+//! Puts hooks in the imports of every object that calls a library, and takes them out again.
+
+use std::collections::HashMap;
+use std::ffi::CStr;
+
+use super::{Library, imports};
+use crate::process::Process;
+use crate::session::Session;
+use crate::sys;
+
+/// The addresses of a function, and of the hook that stands in front of it.
+#[derive(Clone, Copy)]
+pub struct Detour {
+    pub real: usize,
+    pub hook: usize,
+}
+
+pub struct Callers {
+    pub detours: HashMap<&'static CStr, Detour>,
+    /// Picks out the library itself by its file name. Its own calls are left alone.
+    pub is_callee: fn(&[u8]) -> bool,
+}
+
+impl Callers {
+    pub fn hook(&self, process: &Process, session: &Session) {
+        self.edit(process, |import, Detour { real, hook }| {
+            // Anything else there is another tool's hook, which must keep its place.
+            if (import.get() == real || import.is_unbound()) && !session.is_ending() {
+                import.set(hook);
+            }
+        });
+    }
+
+    pub fn unhook(&self, process: &Process) {
+        self.edit(process, |import, Detour { real, hook }| {
+            if import.get() == hook && process.sessions.current().is_none() {
+                import.set(real);
+            }
+        });
+    }
+
+    fn edit(&self, process: &Process, edit: impl Fn(&imports::Import, Detour)) {
+        for caller in Library::each(|file| !self.detours.is_empty() && !(self.is_callee)(file)) {
+            for (import, detour) in imports::find(&caller, &self.detours) {
+                let _hooking = sys::lock(&process.hooking);
+                edit(&import, detour);
+            }
+        }
+    }
+}
