@@ -1,9 +1,10 @@
 //! The formats that a trace can be exported in.
 
+use std::fmt;
 use std::path::PathBuf;
 use std::str::FromStr;
 
-use wavetap_formats::{ExportOptions, Source, chrome, csv, pftrace};
+use wavetap_formats::{ExportOptions, Source, chrome, csv, json, otf2, pftrace, rocpd};
 
 use crate::{Error, Place};
 
@@ -13,34 +14,75 @@ pub enum Format {
     Csv,
     Pftrace,
     Chrome,
+    Json,
+    Rocpd,
+    Otf2,
 }
+
+/// In the order of [`Format`]: its name as an option's value, and in a sentence.
+const FORMATS: [(Format, &str, &str); 6] = [
+    (Format::Csv, "csv", "CSV"),
+    (Format::Pftrace, "pftrace", "Perfetto"),
+    (Format::Chrome, "chrome", "Chrome"),
+    (Format::Json, "json", "JSON"),
+    (Format::Rocpd, "rocpd", "rocpd"),
+    (Format::Otf2, "otf2", "OTF2"),
+];
 
 impl FromStr for Format {
     type Err = String;
 
     fn from_str(name: &str) -> Result<Self, String> {
-        let problem = match name.to_ascii_lowercase().as_str() {
-            "csv" => return Ok(Self::Csv),
-            "pftrace" => return Ok(Self::Pftrace),
-            "chrome" => return Ok(Self::Chrome),
-            "json" | "rocpd" | "otf2" => {
-                "this version of wavetap cannot write that rocprofv3 format"
-            }
-            _ => "there is no such format",
-        };
-        Err(format!(
-            "{problem}\nhelp: use `-f csv`, `-f pftrace` or `-f csv pftrace`"
-        ))
+        let found = FORMATS
+            .iter()
+            .find(|(_, known, _)| known.eq_ignore_ascii_case(name));
+        found.map(|&(format, ..)| format).ok_or_else(|| {
+            let names = FORMATS.map(|(_, name, _)| name).join(", ");
+            format!("there is no such format\nhelp: use one or more of {names}")
+        })
+    }
+}
+
+impl fmt::Display for Format {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.write_str(FORMATS[*self as usize].2)
     }
 }
 
 impl Format {
     /// Whether [`ExportOptions::stats`] adds anything to it.
     pub fn holds_stats(self) -> bool {
-        self == Self::Csv
+        matches!(self, Self::Csv | Self::Json)
     }
 
-    /// Returns the files that it wrote. A trace with no events has no CSV files.
+    /// What must be recorded besides: rocprofv3's JSON and databases always have the calls' arguments.
+    pub fn sources_for<'a>(
+        formats: impl IntoIterator<Item = &'a Self>,
+    ) -> Option<wavetap_recorder::Source> {
+        let mut formats = formats.into_iter();
+        formats
+            .any(|format| matches!(format, Self::Json | Self::Rocpd))
+            .then_some(wavetap_recorder::Source::Arguments)
+    }
+
+    /// Parses a name, and [checks](Format::check) the format.
+    pub fn writable(name: &str) -> Result<Self, String> {
+        let format: Self = name.parse()?;
+        format
+            .check()
+            .map(|()| format)
+            .map_err(|error| error.to_string())
+    }
+
+    /// Fails if this machine cannot write it, which is best known before a recording starts.
+    pub fn check(self) -> Result<(), Error> {
+        if self == Self::Otf2 {
+            otf2::check_library()?;
+        }
+        Ok(())
+    }
+
+    /// Returns the files that it wrote. A trace with no events has only timelines.
     pub fn write(
         self,
         source: &Source,
@@ -60,6 +102,9 @@ impl Format {
         Ok(match self {
             Self::Csv => csv::write(source, &path, prefix, options)?,
             Self::Pftrace => vec![pftrace::write(source, &path, prefix, options)?],
+            Self::Json => json::write(source, &path, prefix, options)?,
+            Self::Rocpd => rocpd::write(source, &path, prefix, options)?,
+            Self::Otf2 => Vec::from_iter(otf2::write(source, &path, prefix, options)?),
             Self::Chrome => vec![chrome::write(source, &path, prefix, options)?],
         })
     }

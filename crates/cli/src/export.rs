@@ -20,7 +20,7 @@ pub struct Args {
     #[arg(value_name = "TRACE")]
     traces: Vec<PathBuf>,
 
-    /// The formats to write: csv, pftrace, chrome
+    /// The formats to write: csv, pftrace, json, rocpd, otf2, chrome
     #[arg(
         short = 'f',
         long = "output-format",
@@ -65,6 +65,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         return Ok(ExitCode::from(2));
     }
 
+    formats.iter().try_for_each(|format| format.check())?;
     let mut taken = BTreeSet::new();
     for trace in &traces {
         let source = Source::open(trace)?;
@@ -161,7 +162,9 @@ fn write_source(
     for format in BTreeSet::from_iter(formats) {
         let files = format.write(source, &place, options)?;
         if files.is_empty() {
-            say("Wrote no CSV file: the trace has no events.\n");
+            say(&format!(
+                "Wrote no {format} file: the trace has no events.\n"
+            ));
         }
         for file in &files {
             let file = file.strip_prefix(".").unwrap_or(file);

@@ -73,7 +73,7 @@ pub fn write(
     Ok(paths)
 }
 
-fn stats_file(rows: &[Row]) -> Vec<u8> {
+pub(crate) fn stats_file(rows: &[Row]) -> Vec<u8> {
     let mut file = Vec::new();
     put_line(&mut file, |row| {
         row.texts([

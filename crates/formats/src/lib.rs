@@ -2,13 +2,17 @@
 
 pub mod chrome;
 pub mod csv;
-mod json;
+pub mod json;
 mod lanes;
 pub mod legacy;
 mod names;
 mod numbers;
 mod options;
+pub mod otf2;
 pub mod pftrace;
+pub mod rocpd;
+#[cfg(test)]
+mod samples;
 mod sorter;
 mod source;
 mod stash;
@@ -37,6 +41,17 @@ pub enum ExportError {
          help: export to a folder that you can write to and that has room; the trace is unchanged"
     )]
     Write { path: PathBuf, cause: io::Error },
+    #[error(
+        "cannot write OTF2 without version 3 of its library: {cause}\n\
+         help: install it (Debian and Ubuntu: `apt install otf2-tools`; Fedora: `dnf install otf2`), \
+         or give its path in WAVETAP_OTF2_LIBRARY"
+    )]
+    NoOtf2 { cause: String },
+    #[error(
+        "cannot write rocprofv3's JSON: it needs an entry for every kernel and code object id up to \
+         {id}, and the limit is {limit}\nhelp: export to another format, such as rocpd"
+    )]
+    IdTooLarge { id: u32, limit: u32 },
 }
 
 impl ExportError {

@@ -141,7 +141,7 @@ impl Tables {
     }
 }
 
-fn table(title: &str, rows: &[Row], unit: Unit, indent: &str) -> String {
+pub(crate) fn table(title: &str, rows: &[Row], unit: Unit, indent: &str) -> String {
     let (_, unit, divisor) = UNITS[unit as usize];
     let names: Vec<_> = rows.iter().map(|row| on_one_line(row.name)).collect();
     let name_widths = names

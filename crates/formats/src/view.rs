@@ -184,6 +184,21 @@ impl<'a> View<'a> {
             .map_or(0, |process| process.pid)
     }
 
+    pub fn host(&self) -> &'a str {
+        self.definitions
+            .recording()
+            .map_or("", |recording| &recording.host)
+    }
+
+    /// When a process's recording began, and when the whole recording ended.
+    pub fn lifetime(&self, key: ProcessKey) -> (u64, u64) {
+        let start = self
+            .definitions
+            .process(key)
+            .map_or(0, |process| process.start);
+        (start, self.source.summary().end().unwrap_or(start))
+    }
+
     pub fn kernel_name(&self, process: ProcessKey, id: KernelId) -> Cow<'a, str> {
         let kernel = self.definitions.kernel(process, id);
         match (

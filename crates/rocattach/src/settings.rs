@@ -116,14 +116,15 @@ impl Settings {
             .unwrap_or_default()
             .split([' ', '\t', ',', ';', ':']);
         let formats = names.filter(|name| !name.is_empty()).map(|name| {
-            name.parse().map_err(|why| {
+            Format::writable(name).map_err(|why| {
                 Error::new(
                     ErrorKind::Unsupported,
                     format!("ROCPROF_OUTPUT_FORMAT has {name:?}: {why}"),
                 )
             })
         });
-        let formats = formats.collect::<Result<_, _>>()?;
+        let formats: BTreeSet<_> = formats.collect::<Result<_, _>>()?;
+        sources.extend(Format::sources_for(&formats));
 
         let folder = expand(left.remove("ROCPROF_OUTPUT_PATH").unwrap_or("."), pid)?;
         let prefix = expand(

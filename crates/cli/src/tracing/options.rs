@@ -29,8 +29,8 @@ pub struct Args {
     #[arg(short = 'o', long = "output-file", value_name = "PREFIX", value_parser = parse_prefix)]
     pub prefix: Option<String>,
 
-    /// Formats to write beside the .wavetap file: csv, pftrace, chrome
-    #[arg(short = 'f', long = "output-format", value_name = "FORMAT", num_args = 1..)]
+    /// Formats to write beside the .wavetap file: csv, pftrace, json, rocpd, otf2, chrome
+    #[arg(short = 'f', long = "output-format", value_name = "FORMAT", num_args = 1.., value_parser = Format::writable)]
     pub formats: Vec<Format>,
 
     /// Add statistics by name to the CSV and JSON files. Alone it implies `-f csv`
@@ -71,7 +71,8 @@ impl Args {
             Full::Wait => WhenFull::Wait,
             Full::Drop => WhenFull::Drop,
         });
-        let mut options = Options::new(self.sources.0.iter().copied(), when_full);
+        let arguments = Format::sources_for(&self.formats);
+        let mut options = Options::new(self.sources.0.iter().copied().chain(arguments), when_full);
         options.selection = self.sources.1.clone();
         options.avoid_tsc = self.clock == Clock::System;
         options

@@ -4,8 +4,10 @@ use std::fs::{self, File};
 use std::process::Command;
 
 use tempfile::TempDir;
-use wavetap_devkit::{Finished, perfetto, run, workspace_root};
+use wavetap_devkit::{Finished, perfetto, run, system_program, workspace_root};
 use wavetap_trace::*;
+
+use crate::job::{Job, modes};
 
 const WAVETAP: &str = env!("CARGO_BIN_EXE_wavetap");
 const CSV_FILES: [&str; 7] = [
@@ -244,6 +246,83 @@ fn several_traces_never_share_a_file() {
 }
 
 #[test]
+fn ranks_with_one_prefix_and_one_pid_keep_their_files_in_every_format() {
+    system_program("otf2-print", "otf2-tools");
+    let folder = Folder::new();
+    let export = "wavetap export $traces -o run -d out -f csv json rocpd pftrace chrome otf2";
+    folder.run(&format!("for r in 0 1 2 3 4 5 6 7; do mkdir $r; cp app.wavetap $r; traces=\"$traces $r/app.wavetap\"; done; {export}")).assert_success();
+    // An OTF2 archive is two files and a folder.
+    assert_eq!(folder.files_in("out").len(), 8 * (CSV_FILES.len() + 4 + 3));
+}
+
+#[test]
+fn stats_bring_csv_unless_a_format_holds_them() {
+    let folder = Folder::new();
+    for (out, options, has_csv) in [
+        ("a", "", true),
+        ("b", "-f pftrace", true),
+        ("c", "-f json", false),
+    ] {
+        folder
+            .run(&format!(
+                "wavetap export app.wavetap --stats -d {out} {options}"
+            ))
+            .assert_success();
+        let stats = fs::read_to_string(folder.path(&format!("{out}/app_kernel_stats.csv")));
+        let row = "\"scale(float*, int)\",1,4000,4000.000000,100.00,4000,4000,0.00000000e+00\n";
+        assert_eq!(stats.is_ok_and(|stats| stats.ends_with(row)), has_csv);
+    }
+}
+
+#[test]
+fn a_real_run_has_its_launches_and_their_arguments_in_every_format() {
+    system_program("otf2-print", "otf2-tools");
+    let readers = workspace_root().join("crates/formats/tests/export/readers.py");
+    for mode in modes() {
+        let options = ["-f", "csv", "json", "rocpd", "otf2", "chrome", "--stats"];
+        let mut job = Job::start(mode, &options);
+        job.run("launch 25");
+        let trace = job.finish();
+        let file = |ending: &str| {
+            let mut written = trace
+                .stderr()
+                .lines()
+                .filter_map(|line| line.strip_prefix("Wrote "));
+            written.find(|path| path.ends_with(ending)).expect(ending)
+        };
+        let read = |reader: &str, ending: &str, queries: &[&str]| {
+            let mut command = Command::new(system_program("python3", "python3"));
+            run(command
+                .arg(&readers)
+                .args([reader, file(ending)])
+                .args(queries))
+            .assert_success()
+            .stdout
+        };
+        for (reader, ending) in [
+            ("csv", "kernel_trace.csv"),
+            ("json", "results.json"),
+            ("rocpd", ".db"),
+            ("otf2", ".otf2"),
+            ("chrome", "chrome.json"),
+        ] {
+            let found = read(reader, ending, &[]);
+            assert_eq!(
+                found
+                    .matches(r#"["kernel_dispatch", "count(unsigned int*)","#)
+                    .count(),
+                25,
+                "{reader}"
+            );
+        }
+        let launches = "select count(*) from region_args where name = 'sharedMemBytes'";
+        assert_eq!(read("sql", ".db", &[launches]), r#"[["25"]]"#);
+        let stats = fs::read_to_string(file("kernel_stats.csv")).unwrap();
+        assert!(stats.contains("\"count(unsigned int*)\",25,"), "{stats}");
+    }
+}
+
+#[test]
 fn an_empty_or_cut_trace_says_so() {
     let folder = Folder::new();
     folder.write_trace("idle.wavetap", []);
@@ -296,21 +375,24 @@ fn bad_input_gets_its_cause_and_a_remedy() {
             1,
             "cannot write \"./app_results.pftrace\"",
         ),
-        (
-            "export app.wavetap -f csv ROCPD",
-            2,
-            "cannot write that rocprofv3 format",
-        ),
         ("export app.wavetap -f csv perfeto", 2, "no such format"),
         (
             "export app.wavetap -f csv -o out/",
             2,
             "a prefix is the start of a file's name",
         ),
+        (
+            "export app.wavetap -f csv otf2",
+            1,
+            "cannot write OTF2 without",
+        ),
+        ("record -f otf2 -- true", 2, "cannot write OTF2 without"),
         ("export -f csv", 2, "needs a trace"),
         ("export -f app.wavetap", 2, "needs a format"),
     ] {
-        let failed = folder.run(&format!("wavetap {arguments}"));
+        let failed = folder.run(&format!(
+            "export WAVETAP_OTF2_LIBRARY=./none.so; wavetap {arguments}"
+        ));
         assert_eq!(
             (failed.status.code(), &*failed.stdout),
             (Some(status), ""),

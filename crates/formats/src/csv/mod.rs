@@ -1,7 +1,7 @@
 //! rocprofv3's CSV files: one for each process and kind of record.
 
 pub(crate) mod files;
-mod tables;
+pub(crate) mod tables;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};

@@ -78,19 +78,24 @@ fn every_value_is_in_its_column() {
 
 #[test]
 fn headers_are_those_of_real_rocprofv3_files() {
-    let samples = workspace_root().join("../shared/samples/rocprofv3/v3");
-    if !samples.is_dir() {
-        return wavetap_devkit::say("skipped: there are no rocprofv3 samples to compare with");
-    }
-    let files = exported(&Source::open(&fixture()).unwrap());
+    let files = exported(&job::job(1).1);
     for (ours, theirs) in [
         ("p_kernel_trace.csv", "kernel_trace.csv"),
         ("p_hip_api_trace.csv", "hip_trace.csv"),
         ("p_hsa_api_trace.csv", "hsa_core_api_trace.csv"),
         ("p_memory_copy_trace.csv", "memory_copy_trace.csv"),
+        ("p_marker_api_trace.csv", "marker_api_trace.csv"),
+        ("p_rccl_api_trace.csv", "hip_trace.csv"),
+        (
+            "p_memory_allocation_trace.csv",
+            "memory_allocation_trace.csv",
+        ),
         ("p_agent_info.csv", "lds_conflict_agent_info.csv"),
     ] {
-        let sample = std::fs::read_to_string(samples.join(theirs)).unwrap();
+        let Some(path) = sample(&format!("v3/{theirs}")) else {
+            return;
+        };
+        let sample = std::fs::read_to_string(path).unwrap();
         assert_eq!(files[ours].lines().next(), sample.lines().next());
     }
 }

@@ -1,0 +1,134 @@
+//! One database while it is filled: its suffixed tables and its strings.
+
+use std::collections::HashMap;
+use std::path::Path;
+
+use foldhash::fast::RandomState;
+use rusqlite::types::ValueRef;
+use rusqlite::{Connection, OpenFlags, Result, params_from_iter};
+
+use super::schema;
+
+/// The memory for the ids of strings. Beyond it they are forgotten, and looked up again.
+const STRING_BYTES: usize = 2 << 20;
+
+#[derive(Clone, Copy)]
+pub struct Cell<'a>(ValueRef<'a>);
+
+pub struct Database {
+    connection: Connection,
+    suffix: String,
+    /// By table. Every row of a table names the same columns.
+    inserts: HashMap<&'static str, String, RandomState>,
+    strings: HashMap<String, i64, RandomState>,
+    string_bytes: usize,
+}
+
+impl Database {
+    pub fn create(path: &Path, guid: &str) -> Result<Self> {
+        // With `./` in front, a relative name cannot be taken for a URI.
+        let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
+        let connection = Connection::open_with_flags(Path::new(".").join(path), flags)?;
+        let suffix = format!("_{}", guid.replace('-', "_"));
+        // An export that fails is done again from its trace, so it needs no journal.
+        connection.execute_batch(
+            "PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA foreign_keys = OFF; BEGIN",
+        )?;
+        connection.execute_batch(&schema::statements(guid, &suffix))?;
+        connection.set_prepared_statement_cache_capacity(32);
+        let mut database = Self {
+            connection,
+            suffix: suffix.clone(),
+            inserts: HashMap::default(),
+            strings: HashMap::default(),
+            string_bytes: 0,
+        };
+        for (tag, value) in [("schema_version", "3"), ("uuid", &suffix), ("guid", guid)] {
+            database.insert("metadata", &[("tag", tag.into()), ("value", value.into())])?;
+        }
+        database.string("")?;
+        Ok(database)
+    }
+
+    /// Returns the row's id.
+    pub fn insert(&mut self, table: &'static str, row: &[(&str, Cell)]) -> Result<i64> {
+        let sql = self.inserts.entry(table).or_insert_with(|| {
+            let columns: Vec<_> = row
+                .iter()
+                .map(|(column, _)| format!("\"{column}\""))
+                .collect();
+            let (columns, places) = (columns.join(","), vec!["?"; row.len()].join(","));
+            format!(
+                "INSERT INTO rocpd_{table}{} ({columns}) VALUES ({places})",
+                self.suffix
+            )
+        });
+        self.connection
+            .prepare_cached(sql)?
+            .insert(params_from_iter(row.iter().map(|(_, cell)| cell.0)))
+    }
+
+    /// The id of a row of `string`.
+    pub fn string(&mut self, text: &str) -> Result<i64> {
+        if let Some(&id) = self.strings.get(text) {
+            return Ok(id);
+        }
+        let sql = format!(
+            "SELECT id FROM rocpd_string{} WHERE string = ?",
+            self.suffix
+        );
+        let found = self
+            .connection
+            .prepare_cached(&sql)?
+            .query_row([text], |row| row.get(0));
+        let id = match found {
+            Err(rusqlite::Error::QueryReturnedNoRows) => {
+                self.insert("string", &[("string", text.into())])?
+            }
+            found => found?,
+        };
+        if self.string_bytes > STRING_BYTES {
+            self.strings.clear();
+            self.string_bytes = 0;
+        }
+        self.string_bytes += text.len() + 64;
+        self.strings.insert(text.into(), id);
+        Ok(id)
+    }
+
+    pub fn finish(self) -> Result<()> {
+        self.connection.execute_batch("COMMIT")?;
+        self.connection.close().map_err(|(_, error)| error)
+    }
+}
+
+impl From<i64> for Cell<'_> {
+    fn from(number: i64) -> Self {
+        Self(ValueRef::Integer(number))
+    }
+}
+
+/// SQLite's integers are signed, so the highest addresses come out negative.
+impl From<u64> for Cell<'_> {
+    fn from(number: u64) -> Self {
+        number.cast_signed().into()
+    }
+}
+
+impl From<u32> for Cell<'_> {
+    fn from(number: u32) -> Self {
+        i64::from(number).into()
+    }
+}
+
+impl<'a, T: AsRef<str> + ?Sized> From<&'a T> for Cell<'a> {
+    fn from(text: &'a T) -> Self {
+        Self(ValueRef::Text(text.as_ref().as_bytes()))
+    }
+}
+
+impl<T: Into<Self>> From<Option<T>> for Cell<'_> {
+    fn from(value: Option<T>) -> Self {
+        value.map_or(Self(ValueRef::Null), T::into)
+    }
+}
