@@ -282,29 +282,25 @@ fn a_real_run_has_its_launches_and_their_arguments_in_every_format() {
         let options = ["-f", "csv", "json", "rocpd", "otf2", "chrome", "--stats"];
         let mut job = Job::start(mode, &options);
         job.run("launch 25");
-        let trace = job.finish();
-        let file = |ending: &str| {
-            let mut written = trace
-                .stderr()
-                .lines()
-                .filter_map(|line| line.strip_prefix("Wrote "));
-            written.find(|path| path.ends_with(ending)).expect(ending)
-        };
+        job.program.child.close_stdin();
+        let (status, _log, out) = job.ended_unchecked();
+        assert!(status.success());
         let read = |reader: &str, ending: &str, queries: &[&str]| {
             let mut command = Command::new(system_program("python3", "python3"));
             run(command
                 .arg(&readers)
-                .args([reader, file(ending)])
+                .arg(reader)
+                .arg(out.file(ending))
                 .args(queries))
             .assert_success()
             .stdout
         };
         for (reader, ending) in [
-            ("csv", "kernel_trace.csv"),
-            ("json", "results.json"),
-            ("rocpd", ".db"),
-            ("otf2", ".otf2"),
-            ("chrome", "chrome.json"),
+            ("csv", "_kernel_trace.csv"),
+            ("json", "_results.json"),
+            ("rocpd", "_results.db"),
+            ("otf2", "_results.otf2"),
+            ("chrome", "_chrome.json"),
         ] {
             let found = read(reader, ending, &[]);
             assert_eq!(
@@ -316,8 +312,8 @@ fn a_real_run_has_its_launches_and_their_arguments_in_every_format() {
             );
         }
         let launches = "select count(*) from region_args where name = 'sharedMemBytes'";
-        assert_eq!(read("sql", ".db", &[launches]), r#"[["25"]]"#);
-        let stats = fs::read_to_string(file("kernel_stats.csv")).unwrap();
+        assert_eq!(read("sql", "_results.db", &[launches]), r#"[["25"]]"#);
+        let stats = fs::read_to_string(out.file("_kernel_stats.csv")).unwrap();
         assert!(stats.contains("\"count(unsigned int*)\",25,"), "{stats}");
     }
 }
