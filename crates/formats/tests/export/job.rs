@@ -158,7 +158,7 @@ fn events(process: ProcessKey) -> Vec<(Record, &'static str, &'static str, u64, 
     });
     let gpu = Some(AgentId(1));
     vec![
-        (Record::Call(Call { ancestor: 2, ..call(STORE, 3, 10, 15) }), "hsa_api", "store", 10, 15),
+        (Record::Call(Call { ancestor: 2, ..call(STORE, 3, 11, 16) }), "hsa_api", "store", 11, 16),
         (Record::Call(call(LAUNCH, 2, 10, 20)), "hip_api", "launch", 10, 20),
         (Record::CallWithValues(call(REDUCE, 5, 30, 90), vec![4096]), "rccl_api", "ncclAllReduce", 30, 90),
         (Record::Call(call(PAUSE, 9, 400, 401)), "marker_api", "roctxProfilerPause", 400, 401),
