@@ -210,8 +210,12 @@ pub fn volume(sides: [u32; 3]) -> u64 {
         .fold(1, u64::saturating_mul)
 }
 
-/// A demangled name without its type, scope, template arguments and parameters.
+/// A demangled name without its type, scope, template arguments and parameters. A name that
+/// has none of the last two is not C++'s, and stays whole.
 pub fn truncated(name: &str) -> &str {
+    if !name.ends_with([')', '>', ']']) {
+        return name;
+    }
     let (mut depth, mut end) = (0usize, None);
     for (at, byte) in name.bytes().enumerate().rev() {
         match (byte, end) {
