@@ -12,7 +12,7 @@ use crossbeam_queue::ArrayQueue;
 use wavetap_wire::message::{Body, Completion, Refusal, Work};
 
 use super::abi::{Place, Queue, Signal};
-use super::calls::Calls;
+use super::calls::{Calls, KernelSymbol};
 use super::describe;
 use super::lane::{End, Lane};
 use crate::process::{Generation, guarded};
@@ -58,6 +58,9 @@ pub struct Flights {
     held: AtomicUsize,
     /// Signals that a packet may still name, though its kernel has ended. They are never used again.
     abandoned: AtomicUsize,
+    /// Held while asking the loader for kernels, and taken before the collector. The collector must
+    /// not be held then: a thread may enter our hooks while it has the loader's own lock.
+    listing: Mutex<()>,
     collector: Mutex<Collector>,
 }
 
@@ -106,6 +109,7 @@ impl Default for Flights {
             borrowed_filter: (0..FILTER).map(|_| 0.into()).collect(),
             held: 0.into(),
             abandoned: 0.into(),
+            listing: Mutex::default(),
             collector: Mutex::default(),
         }
     }
@@ -134,9 +138,9 @@ impl Flights {
         } else {
             0
         };
-        let mut collector = self.lock();
-        outlet.describe_kernels(None);
-        collector.outlet = Some(outlet);
+        let _listing = sys::lock(&self.listing);
+        outlet.describe_kernels(calls.kernels(None));
+        self.lock().outlet = Some(outlet);
         for _ in self.spare.len()..ahead {
             calls.create_signal().map(|signal| self.spare.push(signal));
         }
@@ -154,16 +158,20 @@ impl Flights {
 
     /// Call after an executable is frozen.
     pub fn loaded(&self, executable: u64) {
+        let _listing = sys::lock(&self.listing);
+        let calls = self.lock().outlet.as_ref().map(|outlet| outlet.calls);
+        let kernels = calls.map(|calls| calls.kernels(Some(executable)));
         let mut collector = self.lock();
         // The new kernels may have the addresses of unloaded ones, on another GPU.
         self.sweep(&mut collector, Sweep::Recent);
         if let Some(outlet) = &mut collector.outlet {
-            outlet.describe_kernels(Some(executable));
+            outlet.describe_kernels(kernels.unwrap_or_default());
         }
     }
 
     /// Returns once no other thread is reading signals or kernels.
     pub fn wait_for_collector(&self) {
+        drop(sys::lock(&self.listing));
         drop(self.lock());
     }
 
@@ -469,8 +477,8 @@ impl Flights {
 }
 
 impl Outlet {
-    fn describe_kernels(&mut self, executable: Option<u64>) {
-        for kernel in self.calls.kernels(executable) {
+    fn describe_kernels(&mut self, kernels: Vec<KernelSymbol>) {
+        for kernel in kernels {
             self.agent_of_kernel
                 .insert(kernel.kernel_object, kernel.agent);
             describe::kernel(self.calls, &self.session, &kernel);

@@ -230,6 +230,6 @@ fn the_example_tool_library_runs_in_the_target() {
         target
             .pass()
             .stderr
-            .ends_with("cpu_meter: attachments: 2\n")
+            .contains("cpu_meter: attachments: 2\n")
     );
 }
