@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use wavetap_analysis::Summary;
 use wavetap_recorder::{Recorder, Sink};
-use wavetap_trace::{Record, Writer};
+use wavetap_trace::{Reader, Record, Writer};
 
 use crate::Error;
 
@@ -42,15 +42,17 @@ pub fn program_of(pid: u32) -> OsString {
 }
 
 /// What to do about a finished trace of the same name. One that is being written is always kept.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, PartialEq)]
 pub enum Existing {
     Replace,
+    /// Replace it only if its process had these variables, which give a rank. Otherwise keep it.
+    ReplaceOwn(Vec<(String, String)>),
     /// Add `_1`, `_2` and so on to the new one's prefix.
     Keep,
 }
 
 /// Where a recording's files go.
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 pub struct Place {
     pub folder: PathBuf,
     /// It may lead through further folders.
@@ -61,15 +63,29 @@ impl Place {
     pub fn path(&self) -> PathBuf {
         self.folder.join(format!("{}.wavetap", self.prefix))
     }
+
+    /// Gives the folder that the files are in, and the rest of the prefix.
+    pub(crate) fn make_folder(&self) -> Result<(PathBuf, &str), Error> {
+        let (folders, prefix) = self
+            .prefix
+            .split_at(self.prefix.rfind('/').map_or(0, |slash| slash + 1));
+        let path = self.folder.join(folders);
+        match fs::create_dir_all(&path) {
+            Ok(()) => Ok((path, prefix)),
+            Err(error) => Err(Error::Folder { path, error }),
+        }
+    }
 }
 
 /// A name that is ours. Until it is used, any earlier file of that name is intact, and a new one is
 /// removed on drop.
-struct Claim {
-    place: Place,
+pub struct Claim {
+    pub place: Place,
     /// Locked, which is how other wavetaps know that it is being written.
     file: File,
     remove_on_drop: bool,
+    /// How many folders were made for it. They go with it, if they are empty.
+    new_folders: usize,
 }
 
 impl Claim {
@@ -78,14 +94,21 @@ impl Claim {
             folder: folder.into(),
             prefix: prefix.into(),
         };
+        let first = place.path();
+        let new_folders = first
+            .ancestors()
+            .skip(1)
+            .take_while(|folder| !folder.exists())
+            .count();
         for number in 1_u64.. {
             let path = place.path();
-            match Self::open(&path, existing) {
+            match Self::open(&path, &existing) {
                 Ok(Some((file, is_new))) => {
                     return Ok(Self {
                         place,
                         file,
                         remove_on_drop: is_new,
+                        new_folders,
                     });
                 }
                 Ok(None) => place.prefix = format!("{prefix}_{number}"),
@@ -95,14 +118,32 @@ impl Claim {
         unreachable!("a folder holds fewer files than that")
     }
 
+    /// Removes the trace.
+    pub fn discard(mut self) {
+        self.remove_on_drop = self.file.metadata().is_ok_and(|found| found.is_file());
+    }
+
     /// Gives the file and whether it is new, or `None` if the name is taken.
-    fn open(path: &Path, existing: Existing) -> io::Result<Option<(File, bool)>> {
-        path.parent().map(fs::create_dir_all).transpose()?;
-        let (file, is_new) = match File::create_new(path) {
-            Err(error) if error.kind() == ErrorKind::AlreadyExists => match existing {
-                Existing::Replace => (File::options().write(true).open(path)?, false),
-                Existing::Keep => return Ok(None),
-            },
+    fn open(path: &Path, existing: &Existing) -> io::Result<Option<(File, bool)>> {
+        let create = || {
+            path.parent().map(fs::create_dir_all).transpose()?;
+            File::create_new(path)
+        };
+        // Another process that made the folder may remove it again, if it leaves it empty.
+        let created = create().or_else(|error| match error.kind() {
+            ErrorKind::NotFound => create(),
+            _ => Err(error),
+        });
+        let (file, is_new) = match created {
+            Err(error)
+                if error.kind() == ErrorKind::AlreadyExists && path.symlink_metadata().is_ok() =>
+            {
+                match existing {
+                    Existing::Keep => return Ok(None),
+                    Existing::ReplaceOwn(rank) if !is_of_rank(path, rank) => return Ok(None),
+                    _ => (File::options().write(true).open(path)?, false),
+                }
+            }
             created => (created?, true),
         };
         // Some network file systems have no locks. Then the file is simply ours.
@@ -110,10 +151,33 @@ impl Claim {
     }
 }
 
+fn is_of_rank(trace: &Path, rank: &[(String, String)]) -> bool {
+    let reader = trace.is_file().then(|| Reader::open(trace).ok()).flatten();
+    let process =
+        reader
+            .into_iter()
+            .flatten()
+            .map_while(Result::ok)
+            .find_map(|record| match record {
+                Record::Process(process) => Some(process),
+                _ => None,
+            });
+    process.is_some_and(|process| {
+        rank.iter()
+            .all(|(name, value)| process.environment.get(name) == Some(value))
+    })
+}
+
 impl Drop for Claim {
     fn drop(&mut self) {
         if self.remove_on_drop {
-            let _ = fs::remove_file(self.place.path());
+            let path = self.place.path();
+            let _ = fs::remove_file(&path);
+            let _ = path
+                .ancestors()
+                .skip(1)
+                .take(self.new_folders)
+                .try_for_each(fs::remove_dir);
         }
     }
 }
@@ -143,9 +207,12 @@ impl TraceFile {
         })
     }
 
-    /// Takes another prefix, which a default one needs once the program has a pid. Keeps the old one on failure.
-    pub fn rename(&mut self, prefix: &str) {
-        if let Ok(claim) = Claim::new(&self.claim.place.folder, prefix, Existing::Keep) {
+    /// Takes another name, as one with the program's pid needs. Keeps the old one on failure.
+    pub fn rename(&mut self, place: &Place) {
+        if let Ok(mut claim) = Claim::new(&place.folder, &place.prefix, Existing::Keep) {
+            if claim.place.path().parent() == self.claim.place.path().parent() {
+                claim.new_folders = self.claim.new_folders;
+            }
             self.claim = claim;
         }
     }
@@ -168,21 +235,20 @@ impl TraceFile {
         self.claim.remove_on_drop = false;
     }
 
-    /// Ends the recording and closes its file.
-    pub fn finish(recorder: Recorder<Self>) -> Result<(Place, Summary), Error> {
+    /// Ends the recording and completes its file. Hold the claim until the other formats are written.
+    pub fn finish(recorder: Recorder<Self>) -> Result<(Claim, Summary), Error> {
         let (file, failure) = recorder.finish();
         let closed = match file.state {
             State::Waiting(_) => Ok(()),
             State::Writing(writer) => writer.finish().map(drop),
             State::Failed(error) => Err(error),
         };
-        let place = file.claim.place.clone();
         match failure.or(closed.err()) {
             Some(error) => Err(Error::CutShort {
-                path: place.path(),
+                path: file.claim.place.path(),
                 error,
             }),
-            None => Ok((place, file.summary)),
+            None => Ok((file.claim, file.summary)),
         }
     }
 }

@@ -89,16 +89,7 @@ impl Format {
         place: &Place,
         options: &ExportOptions,
     ) -> Result<Vec<PathBuf>, Error> {
-        let (path, prefix) = match place.prefix.rfind('/') {
-            Some(slash) => (
-                place.folder.join(&place.prefix[..=slash]),
-                &place.prefix[slash + 1..],
-            ),
-            None => (place.folder.clone(), &*place.prefix),
-        };
-        if let Err(error) = std::fs::create_dir_all(&path) {
-            return Err(Error::Folder { path, error });
-        }
+        let (path, prefix) = place.make_folder()?;
         Ok(match self {
             Self::Csv => csv::write(source, &path, prefix, options)?,
             Self::Pftrace => vec![pftrace::write(source, &path, prefix, options)?],

@@ -6,16 +6,21 @@
 mod background;
 mod destination;
 mod format;
+pub mod grammar;
 pub mod live;
+pub mod naming;
+pub mod outputs;
 pub mod selection;
 pub mod switches;
 
+use std::ffi::OsString;
 use std::io;
 use std::path::PathBuf;
 
 pub use background::Background;
-pub use destination::{Existing, Place, TraceFile, default_prefix, program_of};
+pub use destination::{Claim, Existing, Place, TraceFile, default_prefix, program_of};
 pub use format::Format;
+pub use outputs::{Made, Outputs};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -30,6 +35,13 @@ pub enum Error {
     CutShort { path: PathBuf, error: io::Error },
     #[error(transparent)]
     Export(#[from] wavetap_formats::ExportError),
+}
+
+/// This process's variables, as the readers of settings take them.
+pub fn environment() -> Vec<(String, OsString)> {
+    let named =
+        std::env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value)));
+    named.collect()
 }
 
 /// Spells out as escapes whatever could move the cursor, restyle the terminal or reorder the line.

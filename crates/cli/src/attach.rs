@@ -4,13 +4,15 @@ use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use clap::builder::BoolishValueParser;
+use wavetap_capture::naming::Subject;
+use wavetap_capture::{Existing, TraceFile, program_of};
 use wavetap_embed::Library;
 use wavetap_recorder::{Recorder, Targets, Wake, WhenFull};
 
 use crate::ending::{self, Input};
 use crate::say;
 use crate::summary::text::printable;
-use crate::tracing::{self, Existing, TraceFile};
+use crate::tracing;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -45,17 +47,13 @@ pub struct Args {
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let targets = Targets::open(&args.pids, args.attach_children)?;
     let pid = args.pids[0];
-    let prefix = args
-        .tracing
-        .prefix
-        .clone()
-        .unwrap_or_else(|| tracing::default_prefix(&wavetap_capture::program_of(pid), pid));
+    let mut plan = args.tracing.plan(WhenFull::Drop)?;
+    let place = plan.place(&program_of(pid), &Subject::running(pid))?;
     let signals = ending::signals()?;
-    let file = TraceFile::claim(&args.tracing.folder, &prefix, Existing::Keep)?;
+    let file = TraceFile::claim(&place.folder, &place.prefix, Existing::Keep)?;
 
-    let mut options = args.tracing.options(WhenFull::Drop);
-    options.allow_unchecked_seccomp = args.allow_unchecked_seccomp;
-    let mut recorder = Recorder::for_attach(&options, file)?;
+    plan.options.allow_unchecked_seccomp = args.allow_unchecked_seccomp;
+    let mut recorder = Recorder::for_attach(&plan.options, file)?;
     for process in recorder.attach(targets, Library::Agent.bytes())? {
         let waiting = match process.has_started_gpu {
             true => "",
@@ -95,7 +93,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     if !recorder.has_failed() {
         say(ending);
     }
-    tracing::conclude(recorder, &args.tracing)?;
+    plan.conclude(recorder)?;
     Ok(ExitCode::SUCCESS)
 }
 

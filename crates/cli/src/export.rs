@@ -2,14 +2,16 @@
 
 use std::collections::BTreeSet;
 use std::ffi::OsString;
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use clap::builder::{OsStringValueParser, TypedValueParser};
 pub use wavetap_capture::Format;
-use wavetap_capture::Place;
-use wavetap_formats::{ExportOptions, Source, csv};
+use wavetap_capture::{Made, Outputs, Place};
+use wavetap_formats::{Source, csv};
 
+use crate::flags::Export;
 use crate::say;
 use crate::summary::{self, text::printable};
 
@@ -25,15 +27,10 @@ pub struct Args {
         short = 'f',
         long = "output-format",
         value_name = "FORMAT",
-        required_unless_present = "stats",
-        num_args = 1..,
+                num_args = 1..,
         value_parser = OsStringValueParser::new().try_map(Word::parse),
     )]
     words: Vec<Word>,
-
-    /// Add statistics by name to the CSV and JSON files. Alone it implies `-f csv`
-    #[arg(long)]
-    stats: bool,
 
     /// The folder to write in, which is created if it is missing
     #[arg(short = 'd', long, value_name = "DIR", default_value = ".")]
@@ -42,6 +39,9 @@ pub struct Args {
     /// What the files' names begin with [default: the trace's name without its extension]
     #[arg(short = 'o', long, value_name = "PREFIX", value_parser = parse_prefix)]
     output_file: Option<String>,
+
+    #[command(flatten)]
+    export: Export,
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
@@ -52,9 +52,9 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
             Word::Trace(trace) => traces.push(trace),
         }
     }
-    let (formats, options) = with_stats(&formats, args.stats);
-    if traces.is_empty() || formats.is_empty() {
-        let missing = if formats.is_empty() {
+    let outputs = args.export.outputs(&formats)?;
+    if traces.is_empty() || outputs.is_empty() {
+        let missing = if outputs.is_empty() {
             "a format"
         } else {
             "a trace"
@@ -76,34 +76,32 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
             None => stem.into_owned(),
         };
         let prefix = claim_prefix(&source, &wanted, &mut taken);
-        write_source(&source, &formats, &args.output_directory, &prefix, &options)?;
+        let folder = args.output_directory.clone();
+        write(&source, &outputs, &Place { folder, prefix })?;
         say(&summary::caveats(source.summary()));
     }
     Ok(ExitCode::SUCCESS)
 }
 
 /// Exports one trace, and names each file on stderr. Losses are left to the caller's summary.
-pub fn write(
-    trace: &Path,
-    formats: &[Format],
-    dir: &Path,
-    prefix: &str,
-    options: &ExportOptions,
-) -> anyhow::Result<()> {
-    if formats.is_empty() {
-        return Ok(());
+pub fn write(source: &Source, outputs: &Outputs, place: &Place) -> anyhow::Result<()> {
+    outputs.write(source, place, |made| match made {
+        Made::File(path) => announce(path),
+        Made::Nothing(format) => say(&format!(
+            "Wrote no {format} file: the trace has no events.\n"
+        )),
+        Made::Stdout(text) => drop(io::stdout().write_all(text.as_bytes())),
+        Made::Stderr(text) => say(text),
+    })?;
+    for warning in source.warnings() {
+        say(&format!("Warning: {warning}\n"));
     }
-    write_source(&Source::open(trace)?, formats, dir, prefix, options)
+    Ok(())
 }
 
-/// The formats and options that `-f` and `--stats` ask for. Statistics need a format that holds them.
-pub fn with_stats(formats: &[Format], stats: bool) -> (Vec<Format>, ExportOptions) {
-    let (mut formats, mut options) = (formats.to_vec(), ExportOptions::default());
-    options.stats = stats;
-    if stats && !formats.iter().any(|format| format.holds_stats()) {
-        formats.push(Format::Csv);
-    }
-    (formats, options)
+pub fn announce(file: &Path) {
+    let file = file.strip_prefix(".").unwrap_or(file);
+    say(&format!("Wrote {}\n", printable(&file.to_string_lossy())));
 }
 
 /// `-f` takes a list, so in `-f csv app.wavetap` the trace arrives among its values.
@@ -146,33 +144,4 @@ fn claim_prefix(source: &Source, wanted: &str, taken: &mut BTreeSet<String>) -> 
         prefix = format!("{wanted}-{number}");
     }
     prefix
-}
-
-fn write_source(
-    source: &Source,
-    formats: &[Format],
-    dir: &Path,
-    prefix: &str,
-    options: &ExportOptions,
-) -> anyhow::Result<()> {
-    let place = Place {
-        folder: dir.into(),
-        prefix: prefix.into(),
-    };
-    for format in BTreeSet::from_iter(formats) {
-        let files = format.write(source, &place, options)?;
-        if files.is_empty() {
-            say(&format!(
-                "Wrote no {format} file: the trace has no events.\n"
-            ));
-        }
-        for file in &files {
-            let file = file.strip_prefix(".").unwrap_or(file);
-            say(&format!("Wrote {}\n", printable(&file.to_string_lossy())));
-        }
-    }
-    for warning in source.warnings() {
-        say(&format!("Warning: {warning}\n"));
-    }
-    Ok(())
 }

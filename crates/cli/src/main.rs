@@ -4,6 +4,8 @@ mod attach;
 mod compat;
 mod ending;
 mod export;
+mod flags;
+mod launch;
 mod record;
 mod report;
 mod setup;

@@ -63,6 +63,20 @@ impl Signals {
     }
 }
 
+/// Has the kernel kill the program if we are killed, as it would be if it had our pid.
+pub fn kill_with_us(command: &mut Command) {
+    let parent = nix::unistd::getpid();
+    let tie = move || {
+        nix::sys::prctl::set_pdeathsig(Signal::SIGKILL)?;
+        if nix::unistd::getppid() != parent {
+            raise(Signal::SIGKILL)?;
+        }
+        Ok(())
+    };
+    // SAFETY: the closure only makes system calls, and neither allocates nor locks.
+    unsafe { command.pre_exec(tie) };
+}
+
 /// Whether wavetap was started with `signal` ignored, as `nohup` does with SIGHUP.
 pub fn is_ignored(signal: Signal) -> bool {
     // SAFETY: all zeros is a valid `sigaction`.

@@ -1,14 +1,16 @@
 //! An attachment that records to files, as rocprofv3's own tool does.
 
-use wavetap_analysis::Summary;
+use std::io::Write;
+
+use wavetap_capture::grammar::Settings;
 use wavetap_capture::live::{Error, ErrorKind};
-use wavetap_capture::{Background, Existing, TraceFile};
+use wavetap_capture::naming::Subject;
+use wavetap_capture::{Background, Existing, Made, TraceFile, outputs};
 use wavetap_formats::Source;
 use wavetap_recorder::{Recorder, Targets};
 
 use crate::sessions::Reach;
-use crate::settings::Settings;
-use crate::{AGENT, internal_error, log};
+use crate::{AGENT, internal_error, invalid, log, say};
 
 /// The files are written as soon as the recording is over, even if nobody has detached yet.
 pub struct Recording(Background<Result<(), Error>>);
@@ -16,21 +18,18 @@ pub struct Recording(Background<Result<(), Error>>);
 impl Recording {
     pub fn start(pid: u32, reach: Reach, settings: Settings) -> Result<Self, Error> {
         let targets = Targets::open(&[pid], reach == Reach::Tree)?;
-        let file = TraceFile::claim(
-            &settings.place.folder,
-            &settings.place.prefix,
-            Existing::Keep,
-        )
-        .map_err(other)?;
-        let mut recorder = Recorder::for_attach(&settings.options(), file)?;
+        let place = settings.naming.place(&Subject::running(pid))?;
+        // The caller may change its working folder before the files are written.
+        let folder = std::path::absolute(place.folder.join(".")).map_err(|error| {
+            invalid(format!(
+                "cannot find the folder {:?}: {error}",
+                place.folder
+            ))
+        })?;
+        let file = TraceFile::claim(&folder, &place.prefix, Existing::Keep).map_err(other)?;
+        let mut recorder = Recorder::for_attach(&settings.options, file)?;
         recorder.attach(targets, AGENT.bytes)?;
         recorder.sink().begin();
-        if settings.formats.is_empty() && settings.is_talkative {
-            log(
-                "this version cannot write rocpd, the default format, so it writes a .wavetap file\n\
-                 help: ask for csv or pftrace with -f or ROCPROF_OUTPUT_FORMAT, or use `wavetap export` afterwards",
-            );
-        }
 
         // Refusals are told at the end, with the trace's other notes.
         let goes_on = |recorder: &mut Recorder<TraceFile>| {
@@ -59,41 +58,27 @@ fn write_files(
     recorder: Recorder<TraceFile>,
     settings: &Settings,
 ) -> Result<(), wavetap_capture::Error> {
-    let announce = |path: &std::path::Path| {
-        if settings.is_talkative {
-            log(&format!("Opened result file: {}", path.display()));
-        }
+    let (claim, summary) = TraceFile::finish(recorder)?;
+    for caveat in outputs::caveats(&summary) {
+        log(&format!("warning: {caveat}"));
+    }
+    if let Some(reason) = outputs::shortfall(&summary, settings.minimum_records) {
+        claim.discard();
+        log(&format!("warning: {reason}"));
+        return Ok(());
+    }
+    let show = |made: Made| match made {
+        Made::File(_) if !settings.is_talkative => {}
+        Made::File(path) => log(&format!("Opened result file: {}", path.display())),
+        Made::Nothing(format) => log(&format!(
+            "warning: nothing was recorded, so no {format} file is written"
+        )),
+        Made::Stdout(text) => drop(std::io::stdout().write_all(text.as_bytes())),
+        Made::Stderr(text) => say(text),
     };
-    let (place, summary) = TraceFile::finish(recorder)?;
-    announce(&place.path());
-    warn(&summary);
-    if !settings.formats.is_empty() {
-        let source = Source::open(&place.path())?;
-        for format in &settings.formats {
-            format
-                .write(&source, &place, &Default::default())?
-                .iter()
-                .for_each(|path| announce(path));
-        }
-    }
-    Ok(())
-}
-
-fn warn(summary: &Summary) {
-    for lost in summary.losses() {
-        log(&format!(
-            "warning: lost {} {} ({})",
-            lost.count, lost.what, lost.why
-        ));
-    }
-    for note in summary.notes() {
-        let process = note
-            .process
-            .and_then(|key| summary.definitions().process(key));
-        let subject = process.map(|process| format!("process {}: ", process.pid));
-        log(&format!("{}{}", subject.unwrap_or_default(), note.text));
-    }
-    if summary.simulated() {
-        log("the GPU is the virtual one, so its times are not those of hardware");
-    }
+    let trace = claim.place.path();
+    show(Made::File(&trace));
+    settings
+        .outputs
+        .write(&Source::open(&trace)?, &claim.place, show)
 }

@@ -41,5 +41,9 @@ fn invalid(text: impl std::fmt::Display) -> Error {
 /// ROCAttach's statuses carry no text, so reasons go to stderr.
 fn log(text: &str) {
     let lines: Vec<_> = text.lines().map(printable).collect();
-    let _ = std::io::stderr().write_all(format!("wavetap: {}\n", lines.join("\n")).as_bytes());
+    say(&format!("wavetap: {}\n", lines.join("\n")));
+}
+
+fn say(text: &str) {
+    let _ = std::io::stderr().write_all(text.as_bytes());
 }

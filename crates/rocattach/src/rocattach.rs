@@ -4,6 +4,7 @@
 use std::ffi::{CStr, OsString, c_char, c_int, c_uint};
 
 use wavetap_capture::live::{Error, ErrorKind};
+use wavetap_capture::switches::SWITCHES;
 
 use crate::sessions::{self, Reach};
 use crate::{guarded, invalid, log};
@@ -39,11 +40,12 @@ fn status(work: impl FnOnce() -> Result<(), Error>) -> c_uint {
 fn environment() -> Vec<(String, OsString)> {
     // SAFETY: it only reads the auxiliary vector.
     let is_trusted = unsafe { libc::getauxval(libc::AT_SECURE) } == 0;
-    let variables =
-        std::env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value)));
+    let is_ours = |name: &str| {
+        name.starts_with("ROCP") || SWITCHES.iter().any(|switch| switch.variable == Some(name))
+    };
+    let mut variables = wavetap_capture::environment();
+    variables.retain(|(name, _)| is_trusted && is_ours(name));
     variables
-        .filter(|(name, _)| is_trusted && name.starts_with("ROCP"))
-        .collect()
 }
 
 #[unsafe(no_mangle)]

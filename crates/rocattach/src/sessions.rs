@@ -6,8 +6,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use wavetap_capture::live::{Error, ErrorKind};
 
-use crate::settings::{self, Settings};
-use crate::{files, invalid, log, tools};
+use crate::{files, invalid, log, settings, tools};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Reach {
@@ -64,7 +63,7 @@ pub fn attach(pid: i32, reach: Reach, environment: &[(String, OsString)]) -> Res
         false => Session::Files(files::Recording::start(
             pid,
             reach,
-            Settings::read(environment, pid)?,
+            settings::read(environment)?,
         )?),
     };
     table.sessions.insert(pid, (reach, session));

@@ -1,7 +1,10 @@
 //! AMD's commands, with their flags, prompts and exit codes. `docs/drop-in.md` lists the differences.
 //!
-//! Like the originals, they turn their options into variables and call the ROCAttach library.
+//! Like the originals, those that attach turn their options into variables and call the ROCAttach library.
 
+#[cfg(test)]
+mod page;
+mod rocprof;
 mod rocprof_attach;
 mod rocprof_sys_attach;
 mod rocprofv3;
@@ -25,8 +28,18 @@ pub struct Command {
     helps_when_bare: bool,
 }
 
+impl Command {
+    fn complain(&self, error: &anyhow::Error) {
+        tell(self.error_prefix, &format!("{error:#}"));
+    }
+}
+
+/// How these commands run a program on the virtual GPU.
+const ON_VIRTUAL_GPU: &str = "put `wavetap sim` in front";
+
 pub const COMMANDS: &[Command] = &[
     rocprofv3::COMMAND,
+    rocprof::COMMAND,
     rocprof_attach::COMMAND,
     rocprof_sys_attach::COMMAND,
 ];
@@ -65,7 +78,7 @@ pub fn run_if_named(words: &[OsString]) -> Option<ExitCode> {
         .args_override_self(true);
     Some(match parser.try_get_matches_from(words) {
         Ok(matches) => (command.run)(&matches).unwrap_or_else(|error| {
-            crate::say(&format!("{}{error:#}\n", command.error_prefix));
+            command.complain(&error);
             ExitCode::FAILURE
         }),
         Err(error) => {
@@ -85,6 +98,12 @@ fn print(text: &str) {
     let _ = stdout
         .write_all(text.as_bytes())
         .and_then(|()| stdout.flush());
+}
+
+/// Writes a message to stderr. It may quote a file or a traced program.
+fn tell(prefix: &str, text: &str) {
+    let lines = Vec::from_iter(text.lines().map(wavetap_capture::printable));
+    crate::say(&format!("{prefix}{}\n", lines.join("\n")));
 }
 
 /// An empty variable counts as unset.

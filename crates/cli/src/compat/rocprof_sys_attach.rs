@@ -11,7 +11,7 @@ use anyhow::{Context, bail, ensure};
 use clap::{Args as _, FromArgMatches};
 
 use super::rocprof_attach::TOOL_VARIABLE;
-use super::sys::{RocAttach, Variables, time_stamp};
+use super::sys::{RocAttach, Variables};
 use super::waiting::{Reason, Waiter, Watched};
 use super::{Command, is_false, pid_parser, print, variable};
 use crate::ending::{self, Typed};
@@ -209,7 +209,7 @@ struct Folder(PathBuf);
 impl Folder {
     fn create(parent: &Path) -> std::io::Result<Self> {
         fs::create_dir_all(parent)?;
-        let stamp = time_stamp();
+        let stamp = wavetap_capture::naming::local_time("%F_%H.%M");
         let mut path = parent.join(&stamp);
         for number in 1_u64.. {
             match fs::create_dir(&path) {

@@ -61,21 +61,3 @@ impl RocAttach {
         })
     }
 }
-
-/// The local time, as `2026-01-31_23.59`.
-pub fn time_stamp() -> String {
-    // SAFETY: all zeros is a valid `tm`, and both pointers are to locals.
-    let now = unsafe {
-        let mut now: libc::tm = std::mem::zeroed();
-        libc::localtime_r(&libc::time(std::ptr::null_mut()), &mut now);
-        now
-    };
-    format!(
-        "{}-{:02}-{:02}_{:02}.{:02}",
-        now.tm_year + 1900,
-        now.tm_mon + 1,
-        now.tm_mday,
-        now.tm_hour,
-        now.tm_min
-    )
-}

@@ -5,21 +5,55 @@ mod options;
 mod selection;
 
 pub use options::{Args, join_boolean_values};
-pub use wavetap_capture::{Existing, TraceFile, default_prefix};
 
-use wavetap_recorder::Recorder;
+use std::ffi::OsStr;
 
-use crate::summary::{self, text::printable};
-use crate::{export, say};
+use wavetap_capture::naming::{Naming, Subject};
+use wavetap_capture::{Outputs, Place, TraceFile, default_prefix};
+use wavetap_formats::Source;
+use wavetap_recorder::{Options, Recorder, WhenFull};
 
-/// Ends the recording, writes the other formats, and prints the summary.
-pub fn conclude(recorder: Recorder<TraceFile>, args: &Args) -> anyhow::Result<()> {
-    let (place, totals) = TraceFile::finish(recorder)?;
-    let path = place.path();
-    let shown = path.strip_prefix(".").unwrap_or(&path).to_string_lossy();
-    say(&format!("\nWrote {}\n", printable(&shown)));
-    let (formats, options) = export::with_stats(&args.formats, args.stats);
-    let exported = export::write(&path, &formats, &place.folder, &place.prefix, &options);
-    say(&format!("\n{}", summary::render(&totals)));
-    exported
+use crate::{export, say, summary};
+
+/// The options, checked before anything starts.
+pub struct Plan {
+    pub options: Options,
+    pub naming: Naming,
+    pub has_prefix: bool,
+    outputs: Outputs,
+}
+
+impl Args {
+    pub fn plan(&self, by_default: WhenFull) -> anyhow::Result<Plan> {
+        let prefix = self.prefix.as_deref().unwrap_or_default();
+        Ok(Plan {
+            options: self.options(by_default),
+            naming: Naming::new(&self.folder, prefix, &wavetap_capture::environment())?,
+            has_prefix: self.prefix.is_some(),
+            outputs: self.export.outputs(&self.formats)?,
+        })
+    }
+}
+
+impl Plan {
+    pub fn place(&self, program: &OsStr, subject: &Subject) -> anyhow::Result<Place> {
+        Ok(match self.has_prefix {
+            true => self.naming.place(subject)?,
+            false => self
+                .naming
+                .place_with(default_prefix(program, subject.pid), subject)?,
+        })
+    }
+
+    /// Ends the recording, writes the other formats, and prints the summary.
+    pub fn conclude(&self, recorder: Recorder<TraceFile>) -> anyhow::Result<()> {
+        let (claim, totals) = TraceFile::finish(recorder)?;
+        let path = claim.place.path();
+        say("\n");
+        export::announce(&path);
+        let export = || export::write(&Source::open(&path)?, &self.outputs, &claim.place);
+        let exported = (!self.outputs.is_empty()).then(export).unwrap_or(Ok(()));
+        say(&format!("\n{}", summary::render(&totals)));
+        exported
+    }
 }

@@ -12,6 +12,7 @@ use wavetap_recorder::{Options, Selection, Source, WhenFull};
 use super::openmp;
 use super::selection;
 use crate::export::{Format, parse_prefix};
+use crate::flags::Export;
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -25,17 +26,13 @@ pub struct Args {
     )]
     pub folder: PathBuf,
 
-    /// What the files' names begin with [default: <program>-<pid>]
+    /// What the files' names begin with. It and DIR may hold %pid%, %rank% and other placeholders [default: <program>-<pid>]
     #[arg(short = 'o', long = "output-file", value_name = "PREFIX", value_parser = parse_prefix)]
     pub prefix: Option<String>,
 
     /// Formats to write beside the .wavetap file: csv, pftrace, json, rocpd, otf2, chrome
     #[arg(short = 'f', long = "output-format", value_name = "FORMAT", num_args = 1.., value_parser = Format::writable)]
     pub formats: Vec<Format>,
-
-    /// Add statistics by name to the CSV and JSON files. Alone it implies `-f csv`
-    #[arg(long, value_name = "BOOL", value_parser = BoolishValueParser::new(), hide_possible_values = true, action = ArgAction::Set, num_args = 0..=1, require_equals = true, default_value = "false", hide_default_value = true, default_missing_value = "true")]
-    pub stats: bool,
 
     /// What a thread does when it outruns wavetap [default: wait for record, drop for attach]
     #[arg(long, value_enum, value_name = "ACTION", ignore_case = true)]
@@ -47,6 +44,9 @@ pub struct Args {
 
     #[command(flatten)]
     sources: Sources,
+
+    #[command(flatten)]
+    pub export: Export,
 }
 
 #[derive(clap::ValueEnum, Clone, Copy)]
@@ -145,7 +145,7 @@ impl FromArgMatches for Sources {
 pub fn join_boolean_values(arguments: impl Iterator<Item = OsString>) -> Vec<OsString> {
     let is_flag = |word: &OsString| {
         word == "--attach-children"
-            || word == "--stats"
+            || Export::is_boolean(word)
             || selection::BOOLEANS.iter().any(|flag| word == flag)
             || SWITCHES.iter().any(|flag| {
                 *word == *format!("--{}", flag.long)
@@ -160,7 +160,10 @@ pub fn join_boolean_values(arguments: impl Iterator<Item = OsString>) -> Vec<OsS
             .is_ok()
     };
     let (mut arguments, mut joined) = (arguments.peekable(), Vec::new());
-    while let Some(mut word) = arguments.next_if(|word| word != "--") {
+    // `sim` needs no `--` before the program's own words.
+    while let Some(mut word) =
+        arguments.next_if(|word| word != "--" && (word != "sim" || joined.len() != 1))
+    {
         if let Some(value) = arguments.next_if(|next| is_flag(&word) && is_boolean(next)) {
             word.push("=");
             word.push(value);

@@ -17,6 +17,7 @@ mod processes;
 mod rccl;
 mod record;
 mod rocattach;
+mod rocprofv3;
 mod roctx;
 mod sim;
 mod tool_api;

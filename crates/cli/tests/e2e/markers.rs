@@ -22,7 +22,7 @@ pub fn roctx_flags() -> [String; 3] {
     ]
 }
 
-fn with_roctx(source: &Path, more: &[&str]) -> PathBuf {
+pub fn with_roctx(source: &Path, more: &[&str]) -> PathBuf {
     let (toolchain, flags) = (Toolchain::get(), roctx_flags());
     let flags = [&flags.each_ref().map(String::as_str), more].concat();
     toolchain.hip_program(source, &[toolchain.arch()], &flags)

@@ -226,10 +226,5 @@ fn the_example_tool_library_runs_in_the_target() {
             .child
             .wait_for_line(&format!("cpu_meter: {label} took "));
     }
-    assert!(
-        target
-            .pass()
-            .stderr
-            .contains("cpu_meter: attachments: 2\n")
-    );
+    assert!(target.pass().stderr.contains("cpu_meter: attachments: 2\n"));
 }

@@ -29,8 +29,8 @@ int main(int argc, char** argv) {
     const char *name, *value;
     int status;
   } refused[] = {
-      {"ROCPROF_COUNTERS", "pmc: SQ_WAVES", 3},     {"ROCPROF_OUTPUT_FORMAT", "csv,nonsense", 3},
-      {"ROCPROF_KERNEL_TRACE", "maybe", 2},         {"ROCPROF_OUTPUT_PATH", "%nonsense%", 3},
+      {"ROCPROF_COUNTERS", "pmc: SQ_WAVES", 3},     {"ROCPROF_OUTPUT_FORMAT", "csv,nonsense", 2},
+      {"ROCPROF_KERNEL_TRACE", "maybe", 2},         {"ROCPROF_OUTPUT_PATH", "%nonsense%", 2},
       {"ROCPROF_OUTPUT_PATH", "/dev/null/file", 1},
   };
   for (size_t i = 0; i < sizeof refused / sizeof *refused; ++i) {

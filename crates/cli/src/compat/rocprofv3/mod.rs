@@ -1,25 +1,26 @@
-//! `rocprofv3`: its flags to variables, and then `rocprof-attach`.
+//! `rocprofv3`. Its flags are the table in `wavetap_capture::grammar::flags`.
 
-mod flags;
+mod jobs;
+mod passes;
+mod ranks;
 
 use std::ffi::OsString;
 use std::process::ExitCode;
 
-use anyhow::{bail, ensure};
-use clap::builder::{BoolishValueParser, NonEmptyStringValueParser};
+use anyhow::{Context, bail, ensure};
 use clap::{Arg, ArgAction, ArgMatches, value_parser};
-use wavetap_capture::Format;
-use wavetap_capture::switches::{OPENMP, OPENMP_VARIABLE, SWITCHES};
+use wavetap_capture::grammar::flags::{self, Part};
+use wavetap_capture::grammar::{Settings, Values};
+use wavetap_capture::{environment, printable};
+use wavetap_recorder::WhenFull;
 
-use crate::tracing::openmp;
-
-use super::sys::Variables;
-use super::{Command, pid_parser, rocprof_attach, variable};
-use flags::{Effect, Flag, Value};
+use super::{Command, print, rocprof_attach};
+use crate::say;
+pub(super) use jobs::read_text;
 
 pub const COMMAND: Command = Command {
     name: "rocprofv3",
-    about: "Trace a running process, named with -p",
+    about: "Trace a program, given after --, or a running process, named with -p",
     options,
     run,
     error_prefix: "[rocprofv3] Fatal error: ",
@@ -30,166 +31,152 @@ pub const COMMAND: Command = Command {
 const APPLICATION: &str = "application";
 
 fn options(command: clap::Command) -> clap::Command {
-    let switches = SWITCHES.iter().map(|switch| {
-        let arg = Arg::new(switch.long)
-            .long(switch.long)
-            .short(switch.short)
-            .help(switch.help);
-        let arg = openmp::with_words(taking(arg, Value::Bool).help_heading("What to record"));
-        if switch.long == OPENMP {
-            arg.num_args(0..)
-        } else {
-            arg
-        }
-    });
     let version = Arg::new("version")
         .short('v')
         .long("version")
-        .action(ArgAction::Version)
-        .help("Print version");
+        .action(ArgAction::SetTrue)
+        .help("Print the version");
     let application = Arg::new(APPLICATION)
+        .value_name("PROGRAM")
+        .help("The program and its arguments")
         .last(true)
         .num_args(0..)
-        .value_parser(value_parser!(OsString))
-        .hide(true);
-    let command = command
-        .version(concat!("(wavetap) ", env!("CARGO_PKG_VERSION")))
-        .disable_version_flag(true);
+        .value_parser(value_parser!(OsString));
     command
-        .args(flags::all().map(argument))
+        .args(flags::all().iter().map(crate::flags::argument))
         .args([version, application])
-        .args(switches)
-}
-
-fn argument(flag: Flag) -> Arg {
-    let mut arg = Arg::new(flag.names[0]).long(flag.names[0]);
-    for name in &flag.names[1..] {
-        arg = match name.parse::<char>() {
-            Ok(letter) => arg.short(letter),
-            Err(_) => arg.visible_alias(name),
-        };
-    }
-    match flag.effect {
-        Effect::Variable(_, help) | Effect::Attach(help) => taking(arg, flag.value).help(help),
-        Effect::Refused(_) => taking(arg, flag.value).hide(true),
-    }
-}
-
-fn taking(arg: Arg, value: Value) -> Arg {
-    match value {
-        Value::Bool => arg
-            .value_name("BOOL")
-            .value_parser(BoolishValueParser::new())
-            .hide_possible_values(true)
-            .num_args(0..=1)
-            .default_missing_value("true"),
-        Value::Text => arg
-            .value_name("TEXT")
-            .value_parser(NonEmptyStringValueParser::new()),
-        Value::Number => arg.value_name("N").value_parser(value_parser!(u64)),
-        Value::Pid => arg.value_name("PID").value_parser(pid_parser()),
-        Value::Formats => arg
-            .value_name("FORMAT")
-            .value_parser(str::parse::<Format>)
-            .num_args(1..)
-            .action(ArgAction::Append),
-        Value::Words => arg.num_args(0..).action(ArgAction::Append),
-    }
+        .after_help("The original's other flags are known too. Each is refused with the reason, or taken with a warning that it has no effect.")
 }
 
 fn run(matches: &ArgMatches) -> anyhow::Result<ExitCode> {
-    let variables = variables(matches)?;
-    ensure!(
-        !matches.contains_id(APPLICATION),
-        "this version of wavetap cannot launch a program as rocprofv3\nhelp: use `wavetap record -- PROGRAM`, which takes the same tracing flags"
-    );
-    let Some(&pid) = matches.get_one("pid") else {
-        bail!("no process to trace\nhelp: give its id with -p");
-    };
-    if matches.get_one("kokkos-trace") == Some(&true) {
-        bail!(wavetap_recorder::Error::KokkosNeedsLaunch);
+    if matches.get_flag("version") {
+        print(&version());
+        return Ok(ExitCode::SUCCESS);
     }
+    let mut given = crate::flags::values(matches, flags::all().iter())?;
+    let mut jobs = match given.text("input") {
+        Some(path) => jobs::read(path.as_ref())?,
+        None => vec![Values::default()],
+    };
+    given.remove("input");
+    let mut warnings = Vec::new();
+    for job in &mut jobs {
+        let own = std::mem::replace(job, given.clone());
+        job.merge(&own)?;
+        warnings.extend(job.check_states()?);
+    }
+    warn_once(warnings);
+
+    let application = Vec::from_iter(
+        matches
+            .get_many::<OsString>(APPLICATION)
+            .into_iter()
+            .flatten()
+            .cloned(),
+    );
+    let attaches = jobs.iter().any(|job| job.text("pid").is_some());
+    match (attaches, application.is_empty(), &*jobs) {
+        (false, false, _) => passes::launch(jobs, &application),
+        (true, true, [job]) => attach(job),
+        (true, true, _) => bail!(
+            "the job file has several jobs, and an attach makes one pass\nhelp: attach once for each job"
+        ),
+        (true, false, _) => bail!(
+            "there is both a program to launch and a process to attach to\nhelp: leave out -p, or the program"
+        ),
+        (false, true, _) => {
+            bail!("no process to trace\nhelp: give a program after `--`, or a process's id with -p")
+        }
+    }
+}
+
+/// As the original does, it turns the flags into variables and goes on as `rocprof-attach`.
+fn attach(given: &Values) -> anyhow::Result<ExitCode> {
+    if let Some(flag) = given.asked().find(|flag| flag.is_in(Part::Launch)) {
+        bail!(
+            "--{} is for a launch, and cannot go with -p\nhelp: leave it out",
+            flag.long
+        );
+    }
+    ensure!(
+        !given.is_on("collection-period"),
+        "--collection-period cannot go with -p\nhelp: use --attach-duration-msec, or `wavetap attach -P`"
+    );
+    ensure!(
+        !given.is_on("kokkos-trace"),
+        wavetap_recorder::Error::KokkosNeedsLaunch
+    );
+    let pid = given
+        .number("pid")
+        .and_then(|pid| i32::try_from(pid).ok())
+        .filter(|&pid| pid > 0);
     let args = rocprof_attach::Args {
-        pid: Some(pid),
-        attach_duration_msec: matches.get_one("attach-duration-msec").copied(),
-        attach_children: matches
-            .get_one::<bool>("attach-children")
-            .map(|on| on.to_string().into()),
+        pid: Some(
+            pid.context("that is not the id of a process\nhelp: give -p one that `ps` shows")?,
+        ),
+        attach_duration_msec: given.number("attach-duration-msec"),
+        attach_children: given.text("attach-children").map(OsString::from),
         ..Default::default()
     };
+
+    // The library repeats these steps, and tells their warnings. Here they fail before anything is printed.
+    let (mut values, environment) = (given.clone(), environment());
+    values.add_variables(&environment)?;
+    Settings::new(&values, &environment, WhenFull::Drop)?;
+    let variables = values.to_variables();
+    show_variables(
+        &values,
+        variables
+            .iter()
+            .map(|(name, value)| (name.as_ref(), &**value)),
+    );
     rocprof_attach::attach(args, variables)
 }
 
-/// A flag wins over the caller's variable, except that `-f` adds to it.
-fn variables(matches: &ArgMatches) -> anyhow::Result<Variables> {
-    let bit = |&on: &bool| OsString::from(if on { "1" } else { "0" });
-    let mut variables = Variables::new();
-    for Flag {
-        names,
-        value,
-        effect,
-    } in flags::all().filter(|flag| matches.contains_id(flag.names[0]))
-    {
-        let long = names[0];
-        let words = matches
-            .get_raw(long)
-            .into_iter()
-            .flatten()
-            .map(OsString::from);
-        match (effect, value) {
-            (Effect::Attach(_), _) => {}
-            (Effect::Refused(_), Value::Bool) if matches.get_one(long) == Some(&false) => {}
-            (Effect::Refused(reason), _) => bail!(
-                "cannot honour --{long}: {reason}\nhelp: leave it out; --help lists the options that work"
-            ),
-            (Effect::Variable(name, _), Value::Bool) => {
-                variables.extend(matches.get_one(long).map(|on| (name, bit(on))))
-            }
-            (Effect::Variable(name, _), Value::Formats) => variables.push((
-                name,
-                Vec::from_iter(variable(name).into_iter().chain(words)).join(",".as_ref()),
-            )),
-            (Effect::Variable(name, _), _) => variables.extend(words.map(|word| (name, word))),
+fn show_variables<'a>(
+    values: &Values,
+    variables: impl Iterator<Item = (&'a std::ffi::OsStr, &'a std::ffi::OsStr)>,
+) {
+    if values.logs("env") {
+        for (name, value) in variables {
+            say(&format!(
+                "{}\n",
+                printable(&format!("{}={}", name.display(), value.display()))
+            ));
         }
     }
-    let kinds = openmp::words(matches);
-    ensure!(
-        matches
-            .get_raw(OPENMP)
-            .is_none_or(|values| values.len() <= kinds.len().max(1)),
-        "--{OPENMP} has a BOOL among other words\nhelp: give it one BOOL, or only kinds of event"
-    );
-    if !kinds.is_empty() {
-        variables.push((OPENMP_VARIABLE, kinds.join(",").into()));
-    }
-    // Each source has a variable, which the narrowest switch that was given for it decides.
-    for own in SWITCHES {
-        let mut covering = SWITCHES.iter().rev().filter(|switch| {
-            own.sources
-                .iter()
-                .all(|source| switch.sources.contains(source))
-        });
-        variables.extend(
-            own.variable.zip(
-                covering
-                    .find_map(|switch| matches.get_one(switch.long))
-                    .map(bit),
-            ),
-        );
-    }
-    Ok(variables)
 }
 
-#[test]
-fn flags_become_variables() {
-    let line = "rocprofv3 --hsa-trace --hsa-amd-trace off --kernel-trace=No --rccl-trace false -d out -f CSV pftrace -o a -o b";
-    let parser = options(clap::Command::new("rocprofv3")).args_override_self(true);
-    let variables = variables(&parser.get_matches_from(line.split(' '))).unwrap();
-    let variables = variables
-        .iter()
-        .map(|(name, value)| format!("{}={}", &name["ROCPROF_".len()..], value.display()));
-    assert_eq!(
-        Vec::from_iter(variables).join(" "),
-        "OUTPUT_PATH=out OUTPUT_FILE_NAME=b OUTPUT_FORMAT=CSV,pftrace RCCL_API_TRACE=0 KERNEL_TRACE=0 HSA_CORE_API_TRACE=1 HSA_AMD_EXT_API_TRACE=0"
-    );
+fn warn(text: &str) {
+    super::tell("[rocprofv3] Warning: ", text);
+}
+
+/// Several jobs may give the same warning.
+fn warn_once(warnings: Vec<String>) {
+    for (index, warning) in warnings.iter().enumerate() {
+        if !warnings[..index].contains(warning) {
+            warn(warning);
+        }
+    }
+}
+
+/// The original's keys, which scripts search for.
+fn version() -> String {
+    let release = std::fs::read_to_string("/proc/sys/kernel/osrelease").unwrap_or_default();
+    let lines = [
+        ("version", concat!(env!("CARGO_PKG_VERSION"), " (wavetap)")),
+        ("git_revision", "unknown"),
+        (
+            "library_arch",
+            &*format!("{}-linux-gnu", std::env::consts::ARCH),
+        ),
+        ("system_name", "Linux"),
+        ("system_processor", std::env::consts::ARCH),
+        ("system_version", release.trim()),
+        ("compiler_id", "rustc"),
+        ("compiler_version", "unknown"),
+        ("rocm_version", "any"),
+    ]
+    .map(|(key, value)| format!("{key:>20}: {value}\n"));
+    lines.concat()
 }
