@@ -151,10 +151,12 @@ impl Programs<'_> {
 
     fn wavetap(&self, subcommand: &str, dir: &Path) -> Command {
         let mut wavetap = Command::new(&self.bench.wavetap);
-        wavetap
-            .args([subcommand, "-d"])
-            .arg(dir)
-            .args(["--hip-runtime-trace", "-o", "bench"]);
+        wavetap.args([subcommand, "-d"]).arg(dir).args([
+            "--hip-runtime-trace",
+            "--when-full=wait",
+            "-o",
+            "bench",
+        ]);
         wavetap
     }
 
