@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use wavetap_wire::message::{Body, Note, Work};
-use wavetap_wire::{Channel, DEFINITIONS_RING, Lost, Producer, Push, Settings};
+use wavetap_wire::{AgentState, Channel, DEFINITIONS_RING, Lost, Producer, Push, Settings};
 
 use crate::process::{self, Generation};
 use crate::sys;
@@ -70,7 +70,9 @@ impl Session {
         if !outbox.backlog.is_empty() || !self.push(&mut outbox.producer, message) {
             outbox.backlog.push_back(message.to_vec());
             drop(outbox);
-            self.flush(self.settings.wait_when_full);
+            // Until the recording has begun, the recorder is waiting for us and takes nothing.
+            let begun = self.channel.control().state() != AgentState::Starting;
+            self.flush(begun && self.settings.wait_when_full);
         }
     }
 

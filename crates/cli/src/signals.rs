@@ -5,6 +5,8 @@ use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::process::CommandExt;
 use std::process::Command;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use nix::sys::signal::{SigHandler, SigSet, SigmaskHow, Signal, raise, signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
@@ -55,9 +57,10 @@ impl Signals {
         let restore = move || {
             // SAFETY: it is the default or "ignore", since wavetap installs no handler for it.
             unsafe { signal(Signal::SIGCHLD, on_child) }?;
+            keep_sigpipe_ignored();
             Ok(mask.thread_set_mask()?)
         };
-        // SAFETY: the closure makes two system calls, and neither allocates nor locks.
+        // SAFETY: the closure makes only system calls, and neither allocates nor locks.
         unsafe { command.pre_exec(restore) };
         Ok(())
     }
@@ -75,6 +78,26 @@ pub fn kill_with_us(command: &mut Command) {
     };
     // SAFETY: the closure only makes system calls, and neither allocates nor locks.
     unsafe { command.pre_exec(tie) };
+}
+
+/// Rust's runtime ignores SIGPIPE before `main`, and resets it for every program that it starts.
+/// So whether we were given it ignored, as under systemd, is noted earlier still.
+static SIGPIPE_WAS_IGNORED: AtomicBool = AtomicBool::new(false);
+
+#[used]
+#[unsafe(link_section = ".init_array")]
+static NOTE_SIGPIPE: extern "C" fn() = {
+    extern "C" fn note() {
+        SIGPIPE_WAS_IGNORED.store(is_ignored(Signal::SIGPIPE), Relaxed);
+    }
+    note
+};
+
+fn keep_sigpipe_ignored() {
+    if SIGPIPE_WAS_IGNORED.load(Relaxed) {
+        // SAFETY: no handler is installed.
+        let _ = unsafe { signal(Signal::SIGPIPE, SigHandler::SigIgn) };
+    }
 }
 
 /// Whether wavetap was started with `signal` ignored, as `nohup` does with SIGHUP.

@@ -5,10 +5,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
-use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
+use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, TryRecvError, channel};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
+use nix::time::{ClockId, clock_gettime};
 use wavetap_inject::{Error as InjectError, Target};
 
 use crate::attach::{Attacher, Joined};
@@ -17,12 +18,16 @@ use crate::{Error, sys};
 
 /// The runtime takes longer than this to start, so a new process is entered before its first kernel.
 const SCAN_INTERVAL: Duration = Duration::from_millis(20);
+/// A family with thousands of threads is slow to search, so it is searched less often.
+const IDLE_FACTOR: u32 = 20;
 /// A refusal may be a passing state, such as the moment after `fork`. This many in a row is final.
 const TRIES: u32 = 3;
 
 pub enum Event {
     Joined(Box<Joined>),
     Refused(Error),
+    /// The first search is over.
+    Settled,
     /// No process of the family is left.
     Extinct,
 }
@@ -35,7 +40,7 @@ pub struct Family {
 }
 
 impl Family {
-    /// The present descendants of `attached` and `watched` are attached when this returns.
+    /// The present descendants of `attached` and `watched` are attached by [`Event::Settled`].
     pub fn follow(
         attached: BTreeSet<u32>,
         watched: BTreeSet<u32>,
@@ -50,13 +55,12 @@ impl Family {
         let members = roots
             .filter_map(|(pid, state)| Some((procfs::identify(pid)?, state)))
             .collect();
-        let mut scout = Scout {
+        let scout = Scout {
             members,
             children,
             attacher,
             report,
         };
-        scout.scan(1);
         let thread = sys::spawn("family", move || scout.run(&has_left))?;
         Ok(Self {
             events,
@@ -71,7 +75,11 @@ impl Family {
     }
 
     pub fn next_event(&self) -> Option<Event> {
-        self.events.try_recv().ok()
+        match self.events.try_recv() {
+            Ok(event) => Some(event),
+            Err(TryRecvError::Empty) => None,
+            Err(TryRecvError::Disconnected) => Some(Event::Extinct),
+        }
     }
 
     /// After this, [`Family::next_event`] gives what is left to give.
@@ -106,21 +114,31 @@ struct Scout {
 
 impl Scout {
     fn run(mut self, has_left: &Receiver<u32>) {
+        self.scan(1);
+        self.tell(Event::Settled);
+        let mut pause = SCAN_INTERVAL;
         while !self.members.is_empty() {
-            match has_left.recv_timeout(SCAN_INTERVAL) {
+            match has_left.recv_timeout(pause) {
                 Ok(pid) => self
                     .members
                     .iter_mut()
                     .filter(|(member, _)| member.pid == pid)
                     .for_each(|(_, state)| *state = State::New(0)),
-                Err(RecvTimeoutError::Timeout) => self.scan(TRIES),
+                Err(RecvTimeoutError::Timeout) => {
+                    pause = SCAN_INTERVAL.max(self.scan(TRIES) * IDLE_FACTOR)
+                }
                 Err(RecvTimeoutError::Disconnected) => return,
             }
         }
         self.tell(Event::Extinct);
     }
 
-    fn scan(&mut self, tries: u32) {
+    /// Gives the processor time that the search for new members took.
+    fn scan(&mut self, tries: u32) -> Duration {
+        let used = || {
+            clock_gettime(ClockId::CLOCK_THREAD_CPUTIME_ID).map_or(Duration::ZERO, Duration::from)
+        };
+        let before = used();
         self.members
             .retain(|&member, _| procfs::identify(member.pid) == Some(member));
         let mut parents: Vec<Identity> = self
@@ -141,10 +159,12 @@ impl Scout {
                 });
             }
         }
+        let search = used().saturating_sub(before);
         for (member, state) in self.members.clone() {
             let state = self.visit(member.pid, state, tries);
             self.members.insert(member, state);
         }
+        search
     }
 
     fn visit(&self, pid: u32, state: State, tries: u32) -> State {

@@ -167,6 +167,11 @@ impl Link {
             }
         }
         self.translator.finish(end, clocks, out);
+        if self.line.control().state() == AgentState::Starting && !self.corrupt {
+            let text = "it is not recorded: it ended as it joined, or could not map the memory that it shares with wavetap\n\
+                        help: that takes 1 GiB of address space, though little memory; check `ulimit -v`";
+            out.note(Some(self.key), text);
+        }
         self.report_losses(out);
     }
 

@@ -170,6 +170,7 @@ impl<S: Sink> Recorder<S> {
         for target in &named {
             let joined = self.attacher(agent).enter(target)?;
             self.add_link(joined);
+            self.drain();
         }
 
         let family = Family::follow(
@@ -179,21 +180,27 @@ impl<S: Sink> Recorder<S> {
             self.attacher(agent),
         );
         let family = family.map_err(Error::during("start a thread"))?;
-        let (mut refusals, mut extinct) = (Vec::new(), false);
-        while let Some(event) = family.next_event() {
-            match event {
-                Event::Joined(joined) => self.add_link(*joined),
-                Event::Refused(error) => refusals.push(error),
-                Event::Extinct => extinct = true,
+        // The rings of the first are emptied while the rest are entered, which can take seconds.
+        let (mut refusals, mut any_joined) = (Vec::new(), !named.is_empty());
+        loop {
+            match family.next_event() {
+                Some(Event::Joined(joined)) => {
+                    any_joined = true;
+                    self.add_link(*joined);
+                }
+                Some(Event::Refused(error)) => refusals.push(error),
+                Some(Event::Settled | Event::Extinct) => break,
+                None => {
+                    self.sleep(&[], self.pause)?;
+                    self.drain();
+                }
             }
         }
-        if self.links.is_empty()
-            && let Some(error) = refusals.pop()
-        {
+        if !any_joined && let Some(error) = refusals.pop() {
             return Err(error);
         }
         refusals.iter().for_each(|error| self.report_refusal(error));
-        self.family = Some(family).filter(|_| !extinct);
+        self.family = Some(family);
         self.drain();
         let attached = |link: &Link| Attached {
             pid: link.pid,
@@ -352,6 +359,7 @@ impl<S: Sink> Recorder<S> {
                     self.add_link(*joined);
                 }
                 Event::Refused(error) => self.report_refusal(&error),
+                Event::Settled => {}
                 Event::Extinct => self.family = None,
             }
         }

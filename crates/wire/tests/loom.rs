@@ -29,8 +29,9 @@ fn what_is_pushed_arrives_whole_once_and_in_order_across_the_wrap() {
     loom::model(|| {
         let memory = Memory::new();
         let its_memory = memory.clone();
+        // Made here: a load of `head` on the new thread would hide our loads from loom's search for races.
+        let mut producer = Producer::resume(memory.ring());
         let producer = loom::thread::spawn(move || {
-            let mut producer = Producer::resume(its_memory.ring());
             let messages: [&[u64]; 3] = [&[1, 2, 3], &[4, 5], &[6, 7]];
             let fits = |message: &&[u64]| producer.push(its_memory.ring(), message) != Push::Full;
             messages

@@ -224,6 +224,21 @@ fn a_graph_and_queues_from_before_the_attach_are_traced() {
 }
 
 #[test]
+fn more_kernel_names_than_a_ring_holds_do_not_stall_the_start() {
+    if !can_attach() {
+        return;
+    }
+    let mut target = Program::start(sim(job::hip_program(program_source("many_kernels.hip"))));
+    target.run("launch 1");
+    for policy in ["--when-full=wait", "--when-full=drop"] {
+        let attachment = Attachment::to(target.pid, &[policy]);
+        target.run("launch 2");
+        assert_eq!(attachment.detach().kernels(), counts([(COUNT, 2)]));
+    }
+    target.pass();
+}
+
+#[test]
 fn a_kernel_that_outlasts_the_attachment_is_unfinished_and_unharmed() {
     let Some(mut target) = target() else { return };
     let attachment = Attachment::to(target.pid, &[]);

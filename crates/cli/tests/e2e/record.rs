@@ -76,6 +76,24 @@ fn the_program_inherits_no_blocked_signal_and_no_descriptor() {
 }
 
 #[test]
+fn the_program_inherits_the_signals_that_wavetap_was_given_ignored() {
+    let ignoring = |command: &Command| {
+        let mut env = Command::new("env");
+        env.arg("--ignore-signal=PIPE,CHLD,HUP")
+            .arg(command.get_program())
+            .args(command.get_args());
+        run(env.args(["^SigIgn", "/proc/self/status"]))
+            .assert_success()
+            .stdout
+    };
+    let out = Out::new();
+    assert_eq!(
+        ignoring(&out.record(&[], "grep")),
+        ignoring(&Command::new("grep"))
+    );
+}
+
+#[test]
 fn the_default_name_has_the_programs_pid() {
     let out = Out::new();
     let mut record = wavetap();
