@@ -1,11 +1,13 @@
 //! The system calls that the standard library lacks.
 #![allow(unsafe_code)]
 
-use std::ffi::{CStr, c_int};
+use std::ffi::{CStr, CString, c_int, c_void};
 use std::fs::File;
 use std::io::{self, Write};
 use std::mem::MaybeUninit;
 use std::os::fd::FromRawFd;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::{Arc, OnceLock};
 use std::{fmt, ptr, thread};
 
 /// An error as the driver gives it.
@@ -84,19 +86,47 @@ pub fn is_mapped(start: u64, len: u64) -> bool {
 }
 
 /// Starts a thread that is never handed one of the program's signals, and whose sleeps are exact.
+///
+/// A thread from `std` takes the dynamic loader's lock as it starts, and so would never run for a
+/// library that uses the GPU in its constructor.
 pub fn spawn(name: String, body: impl FnOnce() + Send + 'static) -> io::Result<thread::Thread> {
-    let (mut all, mut before) = (MaybeUninit::uninit(), MaybeUninit::uninit());
-    // SAFETY: `sigfillset` fills `all`, and `pthread_sigmask` fills `before`.
-    unsafe {
-        libc::sigfillset(all.as_mut_ptr());
-        libc::pthread_sigmask(libc::SIG_SETMASK, all.as_ptr(), before.as_mut_ptr());
+    type Body = Box<dyn FnOnce() + Send>;
+    extern "C" fn run(body: *mut c_void) -> *mut c_void {
+        // SAFETY: it is the box that `spawn` gave up.
+        let body = unsafe { Box::from_raw(body.cast::<Body>()) };
+        let _ = catch_unwind(AssertUnwindSafe(body));
+        ptr::null_mut()
     }
-    let spawned = thread::Builder::new().name(name).spawn(|| {
-        // SAFETY: the option takes a number of nanoseconds, and touches only this thread.
-        unsafe { libc::prctl(libc::PR_SET_TIMERSLACK, 1000_u64) };
+
+    let (name, handle) = (CString::new(name)?, Arc::new(OnceLock::new()));
+    let its_handle = handle.clone();
+    let body: Body = Box::new(move || {
+        // SAFETY: the options take a string and a number of nanoseconds, and touch only this thread.
+        unsafe {
+            libc::prctl(libc::PR_SET_NAME, name.as_ptr());
+            libc::prctl(libc::PR_SET_TIMERSLACK, 1000_u64);
+        }
+        its_handle.get_or_init(thread::current);
         body();
     });
-    // SAFETY: `before` was filled above.
-    unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, before.as_ptr(), ptr::null_mut()) };
-    Ok(spawned?.thread().clone())
+    let (mut all, mut before, mut id) = (MaybeUninit::uninit(), MaybeUninit::uninit(), 0);
+    // SAFETY: `sigfillset` fills `all`, the first `pthread_sigmask` fills `before`, and `run` takes the box.
+    let error = unsafe {
+        libc::sigfillset(all.as_mut_ptr());
+        libc::pthread_sigmask(libc::SIG_SETMASK, all.as_ptr(), before.as_mut_ptr());
+        let error = libc::pthread_create(
+            &mut id,
+            ptr::null(),
+            run,
+            Box::into_raw(Box::new(body)).cast(),
+        );
+        libc::pthread_sigmask(libc::SIG_SETMASK, before.as_ptr(), ptr::null_mut());
+        error
+    };
+    if error != 0 {
+        return Err(io::Error::from_raw_os_error(error));
+    }
+    // SAFETY: the thread was just made, and is never joined.
+    unsafe { libc::pthread_detach(id) };
+    Ok(handle.wait().clone())
 }

@@ -139,6 +139,9 @@ impl Consumer {
                 out.extend(part.iter().map(|word| word.load(Relaxed)));
             }
             self.tail = head;
+        }
+        // Also when nothing was taken: a tail that was written over would block the producer for good.
+        if ring.tail.load(Relaxed) != head {
             ring.tail.store(head, Release);
         }
         Ok(())

@@ -135,13 +135,33 @@ fn a_target_that_scribbles_over_the_shared_memory_harms_only_its_own_trace() {
             .child
             .send_line(&format!("scribble {seed}\ncalls 100000\nlaunch 3\nexit"));
         let (status, _log, path) = job.ended_unchecked();
-        // With odd seeds the recorder may detach, and unmap the memory, under the scribbler.
-        assert!(
-            status.success() || seed % 2 == 1 && status.signal() == Some(libc::SIGSEGV),
-            "{status}"
-        );
+        assert!(status.success(), "{status}");
         assert!(Loaded::cut(&path.file(".wavetap")).end.is_some());
     }
+}
+
+#[test]
+fn a_library_may_use_the_gpu_in_its_constructor() {
+    let toolchain = Toolchain::get();
+    let library = toolchain.hip_program(
+        program_source("eager_library.hip"),
+        &[toolchain.arch()],
+        &["-shared", "-fPIC"],
+    );
+    let loader = wavetap_devkit::c_program(program_source("late_loader.c"), &["-ldl"]);
+    let mut job = Job::of(&loader, Mode::Launched, &["--memory-copy-trace"]);
+    job.program.child.send_line(library.to_str().unwrap());
+    job.program.await_ready();
+    let trace = job.finish();
+    trace.assert_complete();
+    assert_eq!(
+        trace
+            .copies
+            .iter()
+            .filter(|copy| copy.bytes == 65536)
+            .count(),
+        2
+    );
 }
 
 #[test]

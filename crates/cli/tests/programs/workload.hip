@@ -2,7 +2,7 @@
 // what ran while wavetap was watching. Any wrong result ends it with status 1.
 #include <hip/hip_runtime.h>
 #include <pthread.h>
-#include <sys/syscall.h>
+#include <sys/mman.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -156,6 +156,9 @@ void scribble(long seed) {
     sscanf(line, "%lx-%lx", &start, &end);
   }
   fclose(maps);
+  // A second mapping, since the profiler may detach and remove its own at any moment.
+  start = (unsigned long)mremap((void*)start, 0, 4 << 20, MREMAP_MAYMOVE);
+  EXPECT((void*)start != MAP_FAILED);
   // The first page is left alone for even seeds: noise there soon ends the recording.
   for (auto* word = (unsigned long*)start + (seed % 2 ? 0 : 512); word < (unsigned long*)(start + (4 << 20)); ++word) {
     if (random() % (1 + seed) == 0) *word = random() % 3 ? random() * random() : random() % 64;
