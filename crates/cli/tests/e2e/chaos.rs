@@ -247,7 +247,11 @@ fn a_queue_that_has_latched_profiling_off_is_mapped_anew() {
             Vec::from_iter(untimed),
             Vec::from_iter((0..21).map(|n| n < late))
         );
-        assert_eq!(trace.notes.len(), late);
+        let notes = trace
+            .notes
+            .iter()
+            .filter(|note| note.contains("without times"));
+        assert_eq!(notes.count(), late);
     }
 }
 

@@ -35,6 +35,8 @@ pub struct AqlQueue {
     running: VecDeque<Work>,
     /// The profiling bit, from the queue's first packet or its last update.
     latched: Option<bool>,
+    /// The latest tick at which a packet that has started was fetched.
+    fetch_tick: u64,
     pace: Pace,
     dice: Dice,
 }
@@ -75,6 +77,7 @@ impl AqlQueue {
             slots: Slots::new(memory, ring, doorbell, chaos, dice(1))?,
             running: VecDeque::new(),
             latched: None,
+            fetch_tick: 0,
             pace: Pace::new(dice(2)),
             dice: dice(3),
         })
@@ -114,11 +117,13 @@ impl AqlQueue {
             ),
             Body::Control(control) => (Task::Control(control), true, true),
         };
+        // A packet from behind a gap was not ready to run until the gap was filled.
+        self.fetch_tick = self.fetch_tick.max(tick);
         self.running.push_back(Work {
             index,
             task,
             completion: packet.completion,
-            fetch_tick: tick,
+            fetch_tick: self.fetch_tick,
             start_tick: context.clock.ticks(),
             needs_slot,
             blocks,
