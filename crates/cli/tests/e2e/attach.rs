@@ -108,9 +108,14 @@ fn footprint(pid: u32) -> [usize; 3] {
 
 /// A program that loads the library that it is told to, and has no ROCm until then.
 pub fn late_loader() -> std::path::PathBuf {
+    loader("late_loader.c")
+}
+
+/// A C program that can load the toolchain's runtime while it runs.
+pub fn loader(source: &str) -> std::path::PathBuf {
     let flags = Toolchain::get().loader_flags();
     let flags: Vec<_> = flags.iter().map(String::as_str).chain(["-ldl"]).collect();
-    c_program(program_source("late_loader.c"), &flags)
+    c_program(program_source(source), &flags)
 }
 
 #[test]

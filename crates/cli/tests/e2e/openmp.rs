@@ -495,7 +495,7 @@ fn a_constructor_may_register_code_and_use_openmp_while_hip_starts() {
 
 #[test]
 fn a_runtime_that_is_loaded_late_and_privately_is_followed() {
-    let loader = wavetap_devkit::c_program(program_source("openmp_loader.c"), &["-ldl"]);
+    let loader = crate::attach::loader("openmp_loader.c");
     for (kind, flags, targets) in [
         (OpenMp::Gcc, &[][..], 0),
         (OpenMp::Host, &[], 0),

@@ -148,7 +148,7 @@ fn a_library_may_use_the_gpu_in_its_constructor() {
         &[toolchain.arch()],
         &["-shared", "-fPIC"],
     );
-    let loader = wavetap_devkit::c_program(program_source("late_loader.c"), &["-ldl"]);
+    let loader = crate::attach::late_loader();
     let mut job = Job::of(&loader, Mode::Launched, &["--memory-copy-trace"]);
     job.program.child.send_line(library.to_str().unwrap());
     job.program.await_ready();

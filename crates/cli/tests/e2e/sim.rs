@@ -209,7 +209,8 @@ fn fills_and_linear_and_rectangular_copies_move_the_right_bytes() {
 
 #[test]
 fn kernels_reach_managed_and_registered_memory() {
-    check_hip_case("host_memory", "", 2);
+    let has_managed = Toolchain::get().version() < Version(7, 0);
+    check_hip_case("host_memory", "", 1 + usize::from(has_managed));
     // Without shared virtual memory, registered memory has another address on the GPU.
     run_logged(
         hip_case(&["--gpu", Toolchain::get().arch()], "host_memory").env("HSA_USE_SVM", "0"),
