@@ -132,6 +132,8 @@ bodies! {
         lds: u32,
         scratch: u32,
         argument_bytes: u32,
+        argument_alignment: u64,
+        entry_offset: i64,
     }
 
     /// From `stamp` on, the handle may name another stream or graph.
@@ -154,6 +156,53 @@ bodies! {
     14 SpanStart { correlation: u64, ancestor: u64, stamp: u64, shape: u32, values: u32, }
 
     15 SpanEnd { correlation: u64, stamp: u64, }
+
+    /// A [`Dispatch`] that copies or fills memory. It is a record itself only if `as_kernel` is not 0.
+    32 KernelCopy { dispatch: Dispatch, transfer: Transfer, as_kernel: u64, }
+
+    /// A copy or fill that was done when its call returned, at the stamp `end`.
+    33 HostCopy { work: Work, transfer: Transfer, end: u64, }
+
+    /// `operation` is a [`MemoryOperation`]. `place` is an address, a handle of virtual memory, or
+    /// for scratch a queue. `agent` and `bytes` are 0 if unknown.
+    34 Allocation { work: Work, end: u64, agent: u64, bytes: u64, place: u64, operation: u32, flags: u32, }
+
+    /// The text is its URI. It comes before its kernels.
+    35 CodeObject { stamp: u64, executable: u64, agent: u64, base: u64, size: u64, delta: i64, }
+
+    /// The end of an executable's code objects.
+    36 Unload { stamp: u64, executable: u64, }
+
+    /// HIP's number for the GPU at this PCI address. `location` holds bus, device and function.
+    37 Device { number: u64, domain: u32, location: u32, }
+}
+
+impl Unload {
+    /// The executable that stands for all, when the runtime shuts down.
+    pub const EVERYTHING: u64 = 0;
+}
+
+/// What a copy or a fill moves. An agent handle of 0 means host memory.
+#[repr(C, align(8))]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, FromBytes, IntoBytes, Immutable, KnownLayout,
+)]
+pub struct Transfer {
+    pub source: u64,
+    pub destination: u64,
+    pub bytes: u64,
+    pub is_fill: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum MemoryOperation {
+    Allocate,
+    Free,
+    VirtualAllocate,
+    VirtualFree,
+    ScratchAllocate,
+    ScratchFree,
+    ScratchReclaim,
 }
 
 /// What dispatches and copies have in common. The header names the thread and the call.

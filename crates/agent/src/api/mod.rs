@@ -44,6 +44,9 @@ macro_rules! api_table {
                     if const { contains(stringify!($name), "hipGraphLaunch") } {
                         crate::hip::replaying(None$(.or($argument.graph()))*);
                     }
+                    if const { crate::hip::gives_work(stringify!($name)) } {
+                        crate::hip::number_devices();
+                    }
                     if scope.wants_values() {
                         return with_values(scope, &[$(&{ $argument }),*], call);
                     }

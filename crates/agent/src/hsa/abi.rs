@@ -280,6 +280,22 @@ impl Packet {
         }
     }
 
+    /// The first `count` words of a dispatch's arguments, which it must have, and then zeros.
+    pub fn arguments<const N: usize>(self, count: usize) -> [u64; N] {
+        let address = self.word(5).load(Relaxed);
+        let count = if address != 0 && address.is_multiple_of(8) {
+            count
+        } else {
+            0
+        };
+        let mut words = [0; N];
+        for (index, value) in words.iter_mut().take(count).enumerate() {
+            // SAFETY: the producer has just written them from the host, and keeps them until the kernel ends.
+            *value = unsafe { word(address + 8 * index as u64) }.load(Relaxed);
+        }
+        words
+    }
+
     /// One aligned store, so the packet is valid both before and after.
     pub fn set_signal(self, signal: Signal) {
         self.word(7).store(signal.0, Release);

@@ -4,11 +4,14 @@
 use std::ffi::c_void;
 use std::ptr::null_mut;
 
-use super::abi::Signal;
+use super::abi::{Queue, Signal};
 use crate::api::hsa::*;
 use crate::api::{Function, Ptr};
+use crate::link::Library;
+use crate::link::table::Indirect;
 
 pub const SUCCESS: u32 = 0;
+const VERSION_MAJOR: u32 = 0;
 
 /// The functions that this module and [`super::abi`] call.
 pub static NEEDED: &[&Function] = &[
@@ -22,6 +25,8 @@ pub static NEEDED: &[&Function] = &[
     &hsa_executable_symbol_get_info::FUNCTION,
     &hsa_signal_destroy::FUNCTION,
     &hsa_signal_store_screlease::FUNCTION,
+    &hsa_executable_get_info::FUNCTION,
+    &hsa_amd_agent_iterate_memory_pools::FUNCTION,
     &hsa_amd_signal_create::FUNCTION,
     &hsa_amd_pointer_info::FUNCTION,
     &hsa_amd_queue_cu_get_mask::FUNCTION,
@@ -31,6 +36,20 @@ pub static NEEDED: &[&Function] = &[
     &hsa_amd_profiling_get_async_copy_time::FUNCTION,
     &hsa_amd_profiling_convert_tick_to_system_domain::FUNCTION,
 ];
+
+/// Whether the program has started this copy of the runtime, or `None` if there is no telling.
+pub fn is_started(copy: &Library) -> Option<bool> {
+    let function = &hsa_system_get_info::FUNCTION;
+    // From ROCm 6.3 there is no table to jump through until the first `hsa_init`.
+    if Indirect::of(copy, function)?.object() == 0 {
+        return Some(false);
+    }
+    type Signature = unsafe extern "C" fn(u32, Ptr) -> u32;
+    // SAFETY: it is that function.
+    let get = unsafe { std::mem::transmute::<usize, Signature>(copy.function(function.name)?) };
+    // SAFETY: it fails if the runtime is down, and the buffer is larger than the attribute.
+    Some(Attribute::read(|value| unsafe { get(VERSION_MAJOR, value) }).u32() != 0)
+}
 
 /// Proof that the functions above were found. They check their handles, and fail if the runtime is down.
 #[derive(Clone, Copy)]
@@ -42,10 +61,21 @@ pub struct KernelSymbol {
     pub agent: u64,
     pub kernel_object: u64,
     pub argument_bytes: u32,
+    pub argument_alignment: u32,
     pub lds: u32,
     pub scratch: u32,
     /// The kernel descriptor, where the loader has a copy that the host can read.
     pub descriptor: Option<[u8; 64]>,
+}
+
+/// What the loader knows of a code object on one agent.
+pub struct LoadedCode {
+    pub executable: u64,
+    pub agent: u64,
+    pub base: u64,
+    pub size: u64,
+    pub delta: i64,
+    pub uri: Vec<u8>,
 }
 
 /// Enough room for any attribute that we ask for.
@@ -100,7 +130,6 @@ impl Calls {
 
     /// Also true while another thread is still inside the first `hsa_init`.
     pub fn is_up(self) -> bool {
-        const VERSION_MAJOR: u32 = 0;
         self.system_info(VERSION_MAJOR).u32() != 0
     }
 
@@ -129,6 +158,26 @@ impl Calls {
     pub fn agent_info(self, agent: u64, attribute: u32) -> Attribute {
         // SAFETY: callers ask only for attributes of at most 64 bytes.
         Attribute::read(|value| unsafe { hsa_agent_get_info::real(agent, attribute, value) })
+    }
+
+    pub fn pools(self, agent: u64) -> Vec<u64> {
+        // SAFETY: the callback has the type that the function expects.
+        gather(|callback, data| unsafe {
+            hsa_amd_agent_iterate_memory_pools::real(agent, callback, data)
+        })
+    }
+
+    /// 0 before ROCm 6.2, which cannot tell.
+    pub fn agent_of_queue(self, queue: Queue) -> u64 {
+        const AGENT: u32 = 0;
+        if hsa_amd_queue_get_info::FUNCTION.real() == 0 {
+            return 0;
+        }
+        // SAFETY: the function was found, the queue is alive, and the buffer is larger than a handle.
+        Attribute::read(|agent| unsafe {
+            hsa_amd_queue_get_info::real(queue.address() as Ptr, AGENT, agent)
+        })
+        .u64()
     }
 
     /// A signal that raises no interrupt, and so uses none of the driver's few events.
@@ -185,6 +234,7 @@ impl Calls {
     pub fn owner(self, address: Ptr) -> u64 {
         const ALLOCATED: u64 = 1;
         const IMPORTED: u64 = 4;
+        const VIRTUAL: u64 = 6;
         let mut info = Attribute([0; 64]);
         // The structure starts with its own size. 48 bytes reach as far as the owner.
         info.0[0] = 48;
@@ -198,30 +248,76 @@ impl Calls {
                 null_mut(),
             )
         };
-        if matches!(info.integer(4, 1), ALLOCATED | IMPORTED) {
+        if matches!(info.integer(4, 1), ALLOCATED | IMPORTED | VIRTUAL) {
             info.integer(8, 5)
         } else {
             0
         }
     }
 
-    /// The kernels of one frozen executable, or of all that are loaded.
-    pub fn kernels(self, executable: Option<u64>) -> Vec<KernelSymbol> {
-        unsafe extern "C" fn each_executable(executable: u64, kernels: *mut c_void) -> u32 {
-            // SAFETY: it is the vector that is passed below.
-            Calls(()).add_kernels(executable, unsafe { &mut *kernels.cast() });
+    /// The code objects of one frozen executable, or of all that are frozen.
+    pub fn code_objects(self, executable: Option<u64>) -> Vec<LoadedCode> {
+        let (loader, mut found) = (self.loader(), Vec::new());
+        self.each_executable(&loader, executable, &mut |executable| {
+            const STATE: u32 = 2;
+            const FROZEN: u32 = 1;
+            // SAFETY: the buffer is larger than the attribute.
+            let state = Attribute::read(|value| unsafe {
+                hsa_executable_get_info::real(executable, STATE, value)
+            });
+            let (Some(iterate), Some(get), FROZEN) = (
+                loader.iterate_code_objects,
+                loader.code_object_info,
+                state.u32(),
+            ) else {
+                return;
+            };
+            // SAFETY: the callback has the type that the function expects.
+            for object in gather(|_, data| unsafe { iterate(executable, push_member as Ptr, data) })
+            {
+                // SAFETY: the buffer is larger than each attribute that is asked for.
+                let info =
+                    |attribute| Attribute::read(|value| unsafe { get(object, attribute, value) });
+                let mut uri = vec![0_u8; info(code::URI_LENGTH).u32() as usize + 1];
+                // SAFETY: the buffer holds the URI's length.
+                unsafe { get(object, code::URI, uri.as_mut_ptr().cast()) };
+                let [agent, base, size, delta] = [code::AGENT, code::BASE, code::SIZE, code::DELTA]
+                    .map(|attribute| info(attribute).u64());
+                found.push(LoadedCode {
+                    executable,
+                    agent,
+                    base,
+                    size,
+                    delta: delta as i64,
+                    uri,
+                });
+            }
+        });
+        found
+    }
+
+    /// Visits one executable, or all. For all, the loader holds its lock meanwhile.
+    fn each_executable(self, loader: &Loader, only: Option<u64>, mut visit: &mut dyn FnMut(u64)) {
+        unsafe extern "C" fn step(executable: u64, visit: *mut c_void) -> u32 {
+            // SAFETY: it is the visitor that is passed below.
+            (unsafe { &mut *visit.cast::<&mut dyn FnMut(u64)>() })(executable);
             SUCCESS
         }
-        let loader = self.loader();
-        let mut kernels: Vec<KernelSymbol> = Vec::new();
-        match (executable, loader.iterate_executables) {
-            (Some(executable), _) => self.add_kernels(executable, &mut kernels),
-            (None, Some(iterate)) => {
-                // SAFETY: the callback has the type that the function expects. Meanwhile the loader holds its lock.
-                _ = unsafe { iterate(each_executable as Ptr, (&raw mut kernels).cast()) }
-            }
+        match (only, loader.iterate_executables) {
+            (Some(executable), _) => visit(executable),
+            // SAFETY: the callback has the type that the function expects.
+            (None, Some(iterate)) => _ = unsafe { iterate(step as Ptr, (&raw mut visit).cast()) },
             (None, None) => {}
         }
+    }
+
+    /// The kernels of one frozen executable, or of all that are loaded.
+    pub fn kernels(self, executable: Option<u64>) -> Vec<KernelSymbol> {
+        let loader = self.loader();
+        let mut kernels: Vec<KernelSymbol> = Vec::new();
+        self.each_executable(&loader, executable, &mut |executable| {
+            self.add_kernels(executable, &mut kernels)
+        });
         // This takes the loader's lock, so it cannot be done inside the iteration.
         if let Some(query) = loader.query_host_address {
             for kernel in &mut kernels {
@@ -236,17 +332,9 @@ impl Calls {
     }
 
     fn add_kernels(self, executable: u64, kernels: &mut Vec<KernelSymbol>) {
-        unsafe extern "C" fn each_symbol(
-            _executable: u64,
-            symbol: u64,
-            symbols: *mut c_void,
-        ) -> u32 {
-            // SAFETY: it is the vector that `gather` passes.
-            unsafe { push_handle(symbol, symbols) }
-        }
         // SAFETY: the callback has the type that the function expects.
         let symbols = gather(|_, data| unsafe {
-            hsa_executable_iterate_symbols::real(executable, each_symbol as Ptr, data)
+            hsa_executable_iterate_symbols::real(executable, push_member as Ptr, data)
         });
         for symbol in symbols {
             let info = |attribute| {
@@ -270,6 +358,7 @@ impl Calls {
                 agent: info(symbol::AGENT).u64(),
                 kernel_object: info(symbol::KERNEL_OBJECT).u64(),
                 argument_bytes: info(symbol::ARGUMENT_BYTES).u32(),
+                argument_alignment: info(symbol::ARGUMENT_ALIGNMENT).u32(),
                 lds: info(symbol::LDS).u32(),
                 scratch: info(symbol::SCRATCH).u32(),
                 descriptor: None,
@@ -298,7 +387,10 @@ impl Calls {
 #[derive(Default)]
 struct Loader {
     query_host_address: Option<unsafe extern "C" fn(u64, Ptr) -> u32>,
-    _unused: [usize; 5],
+    _other_queries: [usize; 2],
+    iterate_code_objects: Option<unsafe extern "C" fn(u64, Ptr, Ptr) -> u32>,
+    code_object_info: Option<unsafe extern "C" fn(u64, u32, Ptr) -> u32>,
+    _create_reader: usize,
     iterate_executables: Option<unsafe extern "C" fn(Ptr, Ptr) -> u32>,
 }
 
@@ -308,11 +400,22 @@ mod symbol {
     pub const NAME_LENGTH: u32 = 1;
     pub const NAME: u32 = 2;
     pub const ARGUMENT_BYTES: u32 = 11;
+    pub const ARGUMENT_ALIGNMENT: u32 = 12;
     pub const LDS: u32 = 13;
     pub const SCRATCH: u32 = 14;
     pub const AGENT: u32 = 20;
     pub const KERNEL_OBJECT: u32 = 22;
     pub const KERNEL: u32 = 1;
+}
+
+/// `hsa_ven_amd_loader_loaded_code_object_info_t`.
+mod code {
+    pub const AGENT: u32 = 3;
+    pub const DELTA: u32 = 8;
+    pub const BASE: u32 = 9;
+    pub const SIZE: u32 = 10;
+    pub const URI_LENGTH: u32 = 11;
+    pub const URI: u32 = 12;
 }
 
 /// Collects the handles of an iteration, which `iterate` starts with the callback and data given.
@@ -328,4 +431,13 @@ unsafe extern "C" fn push_handle(handle: u64, handles: *mut c_void) -> u32 {
     // SAFETY: the caller's promise.
     unsafe { &mut *handles.cast::<Vec<u64>>() }.push(handle);
     SUCCESS
+}
+
+/// For an iteration over what an executable holds.
+///
+/// # Safety
+/// As for [`push_handle`].
+unsafe extern "C" fn push_member(_executable: u64, handle: u64, handles: *mut c_void) -> u32 {
+    // SAFETY: the caller's promise.
+    unsafe { push_handle(handle, handles) }
 }

@@ -1,10 +1,11 @@
-//! Tells the recorder about the agents and the kernels.
+//! Tells the recorder about the agents, the code objects and the kernels.
 
 use std::fmt::Write;
 
 use wavetap_wire::message::{self, Body};
 
-use super::calls::{Calls, KernelSymbol};
+use super::calls::{Attribute, Calls, KernelSymbol};
+use crate::process;
 use crate::session::Session;
 
 const TOPOLOGY: &str = "/sys/devices/virtual/kfd/kfd/topology/nodes";
@@ -83,7 +84,26 @@ pub fn agents(calls: Calls, session: &Session) {
     }
 }
 
+/// Those of one executable, or all.
+pub fn code_objects(calls: Calls, session: &Session, executable: Option<u64>) {
+    for code in calls.code_objects(executable) {
+        let body = message::CodeObject {
+            stamp: session.stamp(),
+            executable: code.executable,
+            agent: code.agent,
+            base: code.base,
+            size: code.size,
+            delta: code.delta,
+        };
+        session.send(&body.encode_with(&code.uri));
+    }
+}
+
 pub fn kernel(calls: Calls, session: &Session, kernel: &KernelSymbol) {
+    process::get()
+        .hsa
+        .blits
+        .loaded(kernel.kernel_object, &kernel.name, kernel.argument_bytes);
     let architecture = calls.agent_info(kernel.agent, info::NAME);
     let registers = kernel
         .descriptor
@@ -99,6 +119,10 @@ pub fn kernel(calls: Calls, session: &Session, kernel: &KernelSymbol) {
         lds: kernel.lds,
         scratch: kernel.scratch,
         argument_bytes: kernel.argument_bytes,
+        argument_alignment: kernel.argument_alignment.into(),
+        entry_offset: kernel
+            .descriptor
+            .map_or(0, |descriptor| Attribute(descriptor).integer(8, 2) as i64),
     };
     session.send(&body.encode_with(&kernel.name));
 }

@@ -139,6 +139,7 @@ impl Flights {
             0
         };
         let _listing = sys::lock(&self.listing);
+        describe::code_objects(calls, &outlet.session, None);
         outlet.describe_kernels(calls.kernels(None));
         self.lock().outlet = Some(outlet);
         for _ in self.spare.len()..ahead {
@@ -159,8 +160,15 @@ impl Flights {
     /// Call after an executable is frozen.
     pub fn loaded(&self, executable: u64) {
         let _listing = sys::lock(&self.listing);
-        let calls = self.lock().outlet.as_ref().map(|outlet| outlet.calls);
-        let kernels = calls.map(|calls| calls.kernels(Some(executable)));
+        let outlet = self
+            .lock()
+            .outlet
+            .as_ref()
+            .map(|outlet| (outlet.calls, outlet.session.clone()));
+        let kernels = outlet.map(|(calls, session)| {
+            describe::code_objects(calls, &session, Some(executable));
+            calls.kernels(Some(executable))
+        });
         let mut collector = self.lock();
         // The new kernels may have the addresses of unloaded ones, on another GPU.
         self.sweep(&mut collector, Sweep::Recent);

@@ -22,7 +22,7 @@ use crate::thread;
 /// Declares hooks that share a body, in which `$real` calls the runtime with the same arguments.
 macro_rules! hooks {
     ($([$($name:ident)+] $arguments:tt -> $result:ty, |$real:ident| $body:block)*) => {
-        $($(hooks!(@one $name $arguments -> $result, $real $body);)+)*
+        $($($crate::hsa::hooks::hooks!(@one $name $arguments -> $result, $real $body);)+)*
 
         /// The functions that have a hook here, each with its hook.
         fn plain_hooks() -> impl Iterator<Item = (&'static Function, usize)> {
@@ -38,6 +38,8 @@ macro_rules! hooks {
         }
     };
 }
+
+pub(super) use hooks;
 
 /// Declares the hooks that reserve slots. They need their caller's address, so each starts with a
 /// stub that adds it as a third argument.
@@ -134,7 +136,11 @@ hooks! {
     }
 
     [hsa_executable_destroy] (executable: u64) -> u32, |real| {
-        with_hsa(|hsa| hsa.flights.wait_for_collector());
+        with_hsa(|hsa| {
+            hsa.flights.wait_for_collector();
+            // Said first, since another thread may load code at the same address at once.
+            hsa.unloading(executable);
+        });
         real()
     }
 

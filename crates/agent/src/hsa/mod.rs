@@ -1,31 +1,39 @@
 //! HSA: its calls, and the kernels and copies that every ROCm runtime submits through it.
 
 mod abi;
+mod blits;
 mod calls;
 mod describe;
+mod extensions;
 mod flights;
 mod hold;
 mod hooks;
 mod lane;
+mod memory;
 mod queues;
+mod scratch;
 mod submit;
 
-use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
+use std::sync::{Arc, OnceLock};
 
 use wavetap_wire::Sources;
+use wavetap_wire::message::{Body, Unload};
 
 use self::abi::Queue;
+use self::blits::Blits;
 use self::calls::Calls;
+use self::extensions::Extensions;
 use self::flights::{Flights, Sweep};
 use self::hold::Editor;
+use self::memory::Memory;
 use self::queues::Queues;
 use crate::api::Function;
 use crate::api::hsa::{self as api, ALL};
 use crate::link::table::{self, Layout, Missing};
 use crate::link::{Library, notice};
-use crate::process::{OFF, Process, guarded};
+use crate::process::{self, OFF, Process, guarded};
 use crate::service::Runtime;
 use crate::session::Session;
 use crate::sys;
@@ -53,6 +61,11 @@ pub struct Hsa {
     producers: [[AtomicUsize; 2]; KNOWN_PRODUCERS.len()],
     queues: Queues,
     flights: Flights,
+    /// Packets may be held until we have read them.
+    may_hold: AtomicBool,
+    blits: Blits,
+    memory: Memory,
+    extensions: Extensions,
 }
 
 impl Runtime for Hsa {
@@ -68,6 +81,7 @@ impl Runtime for Hsa {
         // Our own reference keeps the runtime up while we read its lists.
         if let Some(calls) = locate(process, session).filter(|calls| calls.is_up() && calls.init())
         {
+            another_copy_runs(Some(session));
             self.begin(process, calls, session, false);
             self.shut_down(process, || calls.shut_down());
         }
@@ -98,6 +112,7 @@ impl Runtime for Hsa {
 
     fn release(&self) -> bool {
         let needed = self.queues.need_hooks();
+        self.extensions.unlink();
         for function in ALL
             .iter()
             .filter(|function| !needed || special_hook(function).is_none())
@@ -111,6 +126,13 @@ impl Runtime for Hsa {
 impl Hsa {
     /// Call from inside the `hsa_init` that starts the runtime.
     pub fn runtime_started(&self, process: &Process, session: Option<&Arc<Session>>) {
+        // The notice is then the other copy's, unless ours has just been started too.
+        let is_down = || Calls::new().is_some_and(|calls| !calls.is_up());
+        if another_copy_runs(session.map(|session| &**session))
+            && (self.started.load(Acquire) > OFF || is_down())
+        {
+            return;
+        }
         {
             let _hooking = sys::lock(&process.hooking);
             self.forget_runtime();
@@ -147,28 +169,56 @@ impl Hsa {
             session.note("kernels and copies are not recorded: this HSA runtime's queue functions are not in a table that wavetap knows");
             sources = sources.without(Sources::GPU_WORK);
         }
-        if sources.has_any(Sources::KERNELS)
-            && std::env::var_os("DEBUG_CLR_DIRECT_DOORBELL").is_some_and(|value| value != "0")
-        {
-            session.note("kernels are not recorded: with DEBUG_CLR_DIRECT_DOORBELL set, HIP rings the GPU directly, and holding its packets would stall it\nhelp: unset that variable");
+        let may_hold =
+            std::env::var_os("DEBUG_CLR_DIRECT_DOORBELL").is_none_or(|value| value == "0");
+        self.may_hold.store(may_hold, SeqCst);
+        if sources.has_any(Sources::GPU_WORK) && !may_hold {
+            session.note("kernels, and the copies that they do, are not recorded: with DEBUG_CLR_DIRECT_DOORBELL set, HIP rings the GPU directly, and holding its packets would stall it\nhelp: unset that variable");
             sources = sources.without(Sources::KERNELS);
         }
         let gpu_work = sources.has_any(Sources::GPU_WORK);
-        for function in ALL {
+        for function in ALL
+            .iter()
+            .filter(|function| !extensions::is_extension(function))
+        {
             let wanted = sources.has_any(function.source)
+                || memory::hook(function).is_some_and(|(_, serves)| sources.has_any(serves))
                 || gpu_work && (function.waits || special_hook(function).is_some())
                 || function.id == api::hsa_shut_down::FUNCTION.id;
             table::link(function, wanted.then(|| hook(function)));
         }
+        self.extensions.link(session);
+        if let Some(Some(note)) = UNKNOWN_FUNCTIONS
+            .get()
+            .filter(|_| sources.has_any(Sources::HSA_CORE.with(Sources::HSA_AMD)))
+        {
+            session.note(note);
+        }
         describe::agents(calls, session);
+        self.memory.begin(calls);
         if gpu_work {
             if sources.has_any(Sources::COPIES) {
                 calls.enable_copy_times();
             }
             self.flights.begin(calls, session.clone());
             self.shadow_new_queues
-                .store(from_the_start && sources.has_any(Sources::KERNELS), SeqCst);
-            self.tracking.store(sources.0, SeqCst);
+                .store(from_the_start && may_hold, SeqCst);
+        }
+        self.tracking.store(sources.0, SeqCst);
+    }
+
+    /// Call before an executable is destroyed, or with [`Unload::EVERYTHING`].
+    fn unloading(&self, executable: u64) {
+        if Sources(self.tracking.load(Acquire)).has_any(Sources::GPU_WORK)
+            && let Some(session) = process::get().sessions.current()
+        {
+            session.send(
+                &Unload {
+                    stamp: session.stamp(),
+                    executable,
+                }
+                .encode::<3>(0, 0),
+            );
         }
     }
 
@@ -176,11 +226,22 @@ impl Hsa {
     fn shut_down(&self, process: &Process, real: impl FnOnce() -> u32) -> u32 {
         self.queues.pause_watchdog(|| {
             self.flights.during_shut_down(|| {
+                guarded(|| {
+                    let _hooking = sys::lock(&process.hooking);
+                    self.extensions.before_shut_down();
+                });
                 let status = real();
                 guarded(|| {
                     let _hooking = sys::lock(&process.hooking);
+                    self.extensions.after_shut_down();
+                    let is_hooked = |session: &Arc<Session>| {
+                        !session.is_ending() && self.started.load(Acquire) == session.generation
+                    };
                     if Calls::new().is_some_and(|calls| !calls.is_up()) {
+                        self.unloading(Unload::EVERYTHING);
                         self.forget_runtime();
+                    } else if let Some(session) = process.sessions.current().filter(is_hooked) {
+                        self.extensions.link(&session);
                     }
                 });
                 status
@@ -194,6 +255,7 @@ impl Hsa {
         self.queues.clear();
         ALL.iter()
             .for_each(|function| table::recheck(function, hook(function)));
+        scratch::recheck();
         self.started.store(OFF, Release);
     }
 
@@ -220,7 +282,11 @@ impl Hsa {
     /// Gives the first of `count` slots behind a gate, or `None` if the runtime should reserve them.
     #[inline]
     fn reserve_gated(mut self: &Self, queue: Queue, count: u64, caller: usize) -> Option<u64> {
-        if count == 0 || self.tracing(Sources::KERNELS).is_none() || !queue.runs_kernels() {
+        if count == 0
+            || self.tracing(Sources::GPU_WORK).is_none()
+            || !self.may_hold.load(Relaxed)
+            || !queue.runs_kernels()
+        {
             return None;
         }
         // Another tool's hook may be the caller, and then only the thread tells that HIP is above it.
@@ -257,13 +323,39 @@ impl Hsa {
 }
 
 static UNREACHABLE_HOOK: AtomicBool = AtomicBool::new(false);
+/// What to say of the functions that have no wrapper.
+static UNKNOWN_FUNCTIONS: OnceLock<Option<String>> = OnceLock::new();
+
+/// The copy of the runtime that has been started, or else one that we cannot read.
+fn library_in_use() -> Option<Library> {
+    let with_state = |state| copies().find(|copy| calls::is_started(copy) == state);
+    with_state(Some(true)).or_else(|| with_state(None))
+}
+
+fn copies() -> impl Iterator<Item = Library> {
+    Library::each(|name| name.starts_with(LIBRARY.as_bytes()))
+}
+
+/// The bias of the copy of the runtime whose tables were found, or 0.
+static HOOKED_COPY: AtomicUsize = AtomicUsize::new(0);
+
+/// Says whether another copy of the runtime than ours has been started, and tells the user if so.
+fn another_copy_runs(session: Option<&Session>) -> bool {
+    let ours = HOOKED_COPY.load(Relaxed);
+    let runs = ours != 0
+        && copies().any(|copy| copy.bias != ours && calls::is_started(&copy) == Some(true));
+    if let (true, Some(session)) = (runs, session) {
+        session.note("several copies of the HSA runtime are loaded, and the calls, kernels and copies of only one are recorded\nhelp: make the program and its libraries use one copy");
+    }
+    runs
+}
 
 /// Finds the tables, once, and what each entry now holds.
 fn locate(process: &Process, session: &Session) -> Option<Calls> {
     static LOCATED: AtomicBool = AtomicBool::new(false);
     const UNKNOWN: &str = "nothing is recorded from HSA, nor any kernel or copy: wavetap does not recognise this runtime's tables";
     if !LOCATED.load(Acquire) {
-        let library = Library::find(LIBRARY)?;
+        let library = library_in_use()?;
         let core = [
             &api::hsa_signal_store_screlease::FUNCTION,
             &api::hsa_queue_create::FUNCTION,
@@ -279,7 +371,15 @@ fn locate(process: &Process, session: &Session) -> Option<Calls> {
         let unreachable = hooks::all().any(|(function, _)| {
             function.slot.load(Relaxed) == 0 && library.function(function.name).is_some()
         });
+        if let [Ok(core), Ok(amd)] = &found {
+            extensions::locate(&library, core.address, amd.address);
+            let _ = UNKNOWN_FUNCTIONS.set(table::unknown_functions(
+                "HSA",
+                core.unknown.union(&amd.unknown).cloned(),
+            ));
+        }
         if found.iter().any(Result::is_ok) {
+            HOOKED_COPY.store(library.bias, Relaxed);
             library.pin();
         }
         match found.into_iter().find_map(Result::err) {
@@ -306,5 +406,7 @@ fn special_hook(function: &Function) -> Option<usize> {
 }
 
 fn hook(function: &Function) -> usize {
-    special_hook(function).unwrap_or_else(|| function.wrapper())
+    special_hook(function)
+        .or_else(|| Some(memory::hook(function)?.0))
+        .unwrap_or_else(|| function.wrapper())
 }

@@ -1,32 +1,33 @@
 //! What happens to a dispatch or a copy as the program hands it to the GPU.
 
-use wavetap_wire::message::{Body, Dispatch, MemoryCopy};
+use wavetap_wire::message::{Body, Dispatch, KernelCopy, MemoryCopy, Transfer};
 use wavetap_wire::{Lost, Sources};
 
 use super::Hsa;
-use super::abi::{Kind, Packet, Queue, Signal};
+use super::abi::{Kind, Launch, Packet, Queue, Signal};
 use super::calls::{Calls, SUCCESS};
 use super::flights::Flight;
 use super::hold::Editor;
+use super::memory;
 use crate::api::Ptr;
-use crate::process::guarded;
+use crate::process::{self, guarded};
 use crate::thread::{self, Thread};
 
 impl Editor for &Hsa {
     fn edit(&mut self, queue: Queue, packet: Packet) {
-        let Some(thread) = self.tracing(Sources::KERNELS) else {
+        let Some(thread) = self.tracing(Sources::GPU_WORK) else {
             return;
         };
         match packet.kind() {
             Kind::Dispatch => _ = guarded(|| self.dispatch(thread, queue, packet)),
-            Kind::Unknown => thread::lose(Lost::UnknownPackets, 1),
+            Kind::Unknown if self.packets_matter() => thread::lose(Lost::UnknownPackets, 1),
             Kind::NoKernel => _ = guarded(|| self.witness(thread, queue, packet)),
-            Kind::Invalid => {}
+            Kind::Unknown | Kind::Invalid => {}
         }
     }
 
     fn missed(&mut self, count: u64) {
-        if count > 0 && self.tracing(Sources::KERNELS).is_some() {
+        if count > 0 && self.packets_matter() {
             thread::lose(Lost::UnseenPackets, count);
         }
     }
@@ -52,6 +53,33 @@ impl Hsa {
         }
     }
 
+    /// Whether a packet that this thread submits could hold something that is being recorded.
+    fn packets_matter(&self) -> bool {
+        let is_hip = thread::outer_source() == Sources::HIP_RUNTIME;
+        self.tracing(if is_hip {
+            Sources::GPU_WORK
+        } else {
+            Sources::KERNELS
+        })
+        .is_some()
+    }
+
+    /// What the kernel moves, if it is one of HIP's own and copies are being recorded.
+    #[inline]
+    fn transfer_of(&self, packet: Packet, launch: &Launch) -> Option<Transfer> {
+        let blit = self.blits.find(launch.kernel_object)?;
+        self.tracing(Sources::COPIES)?;
+        let Some(moved) = blit.read(&packet.arguments(blit.words), launch.grid) else {
+            process::get().sessions.current()?.note("some copies or fills are shown only as the __amd_rocclr kernels that did them: wavetap cannot read their size\nhelp: --kernel-trace records those kernels");
+            return None;
+        };
+        memory::describe_transfer(
+            moved.source.map(|source| source as Ptr),
+            moved.destination as Ptr,
+            moved.bytes,
+        )
+    }
+
     fn dispatch(&self, thread: &Thread, queue: Queue, packet: Packet) {
         let launch = packet.launch();
         let (kernel_object, queue_id) = (launch.kernel_object, queue.id());
@@ -64,7 +92,9 @@ impl Hsa {
             lds: launch.lds,
             scratch: launch.scratch,
         };
-        thread.submit::<_, { Dispatch::WORDS }>(Lost::Dispatches, body, |id| {
+        let mut tracked = false;
+        let track = |id| {
+            tracked = true;
             queue.enable_profiling();
             let flight = |signal| Flight {
                 generation: thread.generation(),
@@ -82,7 +112,25 @@ impl Hsa {
             } else {
                 self.flights.add_untimed(id);
             }
-        });
+        };
+        let as_kernel = self.tracing(Sources::KERNELS).is_some();
+        match self.transfer_of(packet, &launch) {
+            None if as_kernel => {
+                thread.submit::<_, { Dispatch::WORDS }>(Lost::Dispatches, body, track)
+            }
+            None => _ = thread.next_work(),
+            Some(transfer) => {
+                let body = |work| KernelCopy {
+                    dispatch: body(work),
+                    transfer,
+                    as_kernel: as_kernel.into(),
+                };
+                thread.submit::<_, { KernelCopy::WORDS }>(Lost::Copies, body, track);
+                if as_kernel && !tracked {
+                    thread::lose(Lost::Dispatches, 1);
+                }
+            }
+        }
     }
 
     /// Runs `start`, which begins a copy that ends by dropping `signal`. `describe` gives its
@@ -129,9 +177,13 @@ impl Hsa {
             );
             announced
         };
-        let flight = self
-            .tracing(Sources::COPIES)
-            .and_then(|thread| guarded(|| announce(thread))?);
+        let flight = match self.tracing(Sources::COPIES) {
+            Some(thread) => guarded(|| announce(thread)).flatten(),
+            None => self
+                .tracing(Sources::KERNELS)
+                .map(Thread::next_work)
+                .and(None),
+        };
         let status = start();
         if let Some(flight) = flight.filter(|_| status != SUCCESS) {
             guarded(|| self.flights.refused(flight));

@@ -26,6 +26,7 @@ pub struct Entry {
 #[derive(Clone, Copy)]
 enum Value {
     Unknown,
+    Address(usize),
     Table(Source),
     Entry(Entry),
 }
@@ -53,9 +54,13 @@ pub fn table_entry(code: &[u8], address: usize) -> Option<Entry> {
                 );
             }
             FlowControl::Next => {
-                let moved = (instruction.mnemonic() == Mnemonic::Mov
-                    && instruction.op0_register().is_gpr64())
-                .then(|| registers.operand(&instruction, 1));
+                let moved = match instruction.mnemonic() {
+                    Mnemonic::Mov => Some(registers.operand(&instruction, 1)),
+                    Mnemonic::Lea if instruction.is_ip_rel_memory_operand() => {
+                        Some(Value::Address(instruction.memory_displacement64() as usize))
+                    }
+                    _ => None,
+                };
                 for used in effects.info(&instruction).used_registers() {
                     if !matches!(used.access(), OpAccess::Read | OpAccess::CondRead) {
                         registers.set(used.register().full_register(), Value::Unknown);
@@ -96,6 +101,9 @@ impl Registers {
             OpKind::Memory if instruction.memory_index() == Register::None => {
                 match self.get(instruction.memory_base()) {
                     Value::Table(table) => Value::Entry(Entry { table, offset }),
+                    Value::Address(address) => {
+                        Value::Table(Source::Variable(address.wrapping_add(offset)))
+                    }
                     _ => Value::Unknown,
                 }
             }
@@ -129,6 +137,11 @@ mod tests {
             })
         };
         assert_eq!(decode(&[LOAD, JUMP]), entry(0x1107, 0x160));
+        // `lea rax, [rip + 0x100]; mov rax, [rax]`
+        assert_eq!(
+            decode(&[&[0x48, 0x8d, 0x05, 0, 1, 0, 0, 0x48, 0x8b, 0], JUMP]),
+            entry(0x1107, 0x160)
+        );
         // With `movzx edi, dil` and a short `jmp [rax + 0x28]`.
         assert_eq!(
             decode(&[ENDBR, LOAD, &[0x40, 0x0f, 0xb6, 0xff], &[0xff, 0x60, 0x28]]),

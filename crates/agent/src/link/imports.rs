@@ -5,11 +5,11 @@
 
 use std::collections::HashMap;
 use std::ffi::CStr;
-use std::slice;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
 use super::Library;
+use super::dynamic::{Dynamic, Relocation};
 
 const PAGE: usize = 4096;
 
@@ -37,74 +37,19 @@ fn search<'a, T: Copy>(
     wanted: &HashMap<&CStr, T>,
     even_own: bool,
 ) -> Vec<(Import<'a>, T)> {
-    const GLOB_DAT: u64 = 6;
-    const JUMP_SLOT: u64 = 7;
-    const RELOCATION_TABLES: [(u64, u64); 2] =
-        [(tag::RELA, tag::RELASZ), (tag::JMPREL, tag::PLTRELSZ)];
-
-    let Some(header) = caller
-        .headers
-        .iter()
-        .find(|header| header.p_type == libc::PT_DYNAMIC)
-    else {
+    let Some(dynamic) = Dynamic::of(caller) else {
         return Vec::new();
     };
-    let range = caller.range(header);
-    // SAFETY: the loader mapped the dynamic section, which is an array of tag and value.
-    let dynamic =
-        unsafe { slice::from_raw_parts(range.start as *const [u64; 2], range.len() / 16) };
-    let value = |tag| {
-        dynamic
-            .iter()
-            .take_while(|e| e[0] != 0)
-            .find(|e| e[0] == tag)
-            .map(|e| e[1] as usize)
-    };
-    // The loader has added the bias to these, unless the section is read-only.
-    let address = |tag| {
-        value(tag).map(|value| {
-            if value < caller.bias {
-                value + caller.bias
-            } else {
-                value
-            }
-        })
-    };
-    let (Some(symbols), Some(strings)) = (address(tag::SYMTAB), address(tag::STRTAB)) else {
-        return Vec::new();
-    };
-
-    let mut found = Vec::new();
-    for (table, size) in RELOCATION_TABLES {
-        let (Some(table), Some(size)) = (address(table), value(size)) else {
-            continue;
-        };
-        // SAFETY: the loader has processed this array of offset, information and addend.
-        let relocations = unsafe { slice::from_raw_parts(table as *const [u64; 3], size / 24) };
-        for &[offset, information, _] in relocations {
-            if !matches!(information & 0xffff_ffff, GLOB_DAT | JUMP_SLOT) {
-                continue;
-            }
-            // SAFETY: the loader looks up the same symbol and name for this relocation.
-            let (symbol, name) = unsafe {
-                let symbol =
-                    &*(symbols as *const libc::Elf64_Sym).add((information >> 32) as usize);
-                (
-                    symbol,
-                    CStr::from_ptr((strings + symbol.st_name as usize) as *const _),
-                )
-            };
-            let address = caller.bias.wrapping_add(offset as usize);
-            let is_import = even_own || symbol.st_shndx == 0;
-            if let Some(&value) = wanted
-                .get(name)
-                .filter(|_| is_import && caller.segment(address, libc::PF_W).is_some())
-            {
-                found.push((Import { address, caller }, value));
-            }
-        }
-    }
-    found
+    let imports = dynamic
+        .relocations()
+        .filter(|relocation| even_own || relocation.is_import);
+    let found = imports.filter_map(|Relocation { address, name, .. }| {
+        let value = *wanted.get(name)?;
+        caller
+            .segment(address, libc::PF_W)
+            .map(|_| (Import { address, caller }, value))
+    });
+    found.collect()
 }
 
 impl Import<'_> {
@@ -144,13 +89,4 @@ impl Import<'_> {
         // SAFETY: it is an aligned word in the data of a caller that is held open.
         unsafe { AtomicUsize::from_ptr(self.address as *mut usize) }
     }
-}
-
-mod tag {
-    pub const PLTRELSZ: u64 = 2;
-    pub const STRTAB: u64 = 5;
-    pub const SYMTAB: u64 = 6;
-    pub const RELA: u64 = 7;
-    pub const RELASZ: u64 = 8;
-    pub const JMPREL: u64 = 23;
 }

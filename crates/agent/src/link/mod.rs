@@ -2,6 +2,7 @@
 
 pub mod callers;
 mod decode;
+mod dynamic;
 pub mod fork;
 pub mod imports;
 mod library;

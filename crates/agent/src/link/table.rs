@@ -2,12 +2,14 @@
 //! found the function.
 #![allow(unsafe_code)]
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
+use std::ops::Range;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 
 use super::Library;
 use super::decode::{self, Entry, Source};
+use super::dynamic::Dynamic;
 use crate::api::Function;
 
 /// No forwarding export is longer than this.
@@ -33,14 +35,25 @@ pub enum Missing {
     Unrecognised,
 }
 
+pub struct Found {
+    pub address: usize,
+    /// The exports that go through entries which we have no wrapper for.
+    pub unknown: BTreeSet<String>,
+}
+
+/// What to tell the user of the [`Found::unknown`] functions of an API, if there are any.
+pub fn unknown_functions(api: &str, names: impl IntoIterator<Item = String>) -> Option<String> {
+    let names: Vec<String> = names.into_iter().collect();
+    (!names.is_empty()).then(|| format!("calls of these {api} functions are not recorded, since this wavetap does not know them: {}", names.join(", ")))
+}
+
 /// Finds the table that all of `witnesses` jump through, and in it the entries of `functions`.
-/// Gives the number of its entries that belong to none of them.
 pub fn locate(
     library: &Library,
     layout: Layout,
     witnesses: &[&Function],
     functions: &[&Function],
-) -> Result<usize, Missing> {
+) -> Result<Found, Missing> {
     let entry_of = |function: &Function| -> Option<Entry> {
         let address = library.function(function.name)?;
         decode::table_entry(library.code(address, CODE_LIMIT), address)
@@ -86,7 +99,96 @@ pub fn locate(
             function.slot.store(table + entry.offset, Relaxed);
         }
     }
-    Ok(unclaimed.len())
+    let known: HashSet<_> = functions.iter().map(|function| function.name).collect();
+    let dynamic = Dynamic::of(library);
+    let unknown = dynamic
+        .iter()
+        .flat_map(Dynamic::functions)
+        .filter(|&(name, address)| {
+            !known.contains(name)
+                && decode::table_entry(library.code(address, CODE_LIMIT), address)
+                    .is_some_and(|e| e.table == source && unclaimed.contains(&e.offset))
+        });
+    let unknown = unknown
+        .map(|(name, _)| name.to_string_lossy().into_owned())
+        .collect();
+    Ok(Found {
+        address: table,
+        unknown,
+    })
+}
+
+/// HSA's table of tables. Its header is that of [`Layout::Hsa`].
+#[derive(Clone, Copy)]
+pub struct Root(usize);
+
+impl Root {
+    /// It lies just before the core table, and points first to that and then to AMD's.
+    pub fn before(library: &Library, core: usize, amd: usize) -> Option<Self> {
+        let data = library.segment(core, libc::PF_W)?;
+        let mut candidates = (data.start.max(core - 256).next_multiple_of(8)..core - 24)
+            .step_by(8)
+            .map(Self);
+        candidates.find(|root| {
+            root.0 + root.size() <= core
+                && root.table(0) == Some(core)
+                && root.table(1) == Some(amd)
+        })
+    }
+
+    /// The address of the first entry of a table, if the runtime has that table.
+    pub fn entries(self, place: usize) -> Option<usize> {
+        self.table(place).map(|table| table + 16)
+    }
+
+    fn table(self, place: usize) -> Option<usize> {
+        let offset = 16 + 8 * place;
+        // SAFETY: the word is aligned and inside the table, in a library that is pinned.
+        (offset < self.size())
+            .then(|| unsafe { word(self.0 + offset) }.load(Acquire))
+            .filter(|&table| table != 0)
+    }
+
+    fn size(self) -> usize {
+        // SAFETY: as in `table`.
+        unsafe { word(self.0) }.load(Acquire) >> 32
+    }
+}
+
+/// How an export reaches an entry inside an object that the runtime allocates.
+#[derive(Clone, Copy)]
+pub struct Indirect {
+    variable: usize,
+    offset: usize,
+}
+
+impl Indirect {
+    pub fn of(library: &Library, function: &Function) -> Option<Self> {
+        let address = library.function(function.name)?;
+        let Entry {
+            table: Source::Variable(variable),
+            offset,
+        } = decode::table_entry(library.code(address, CODE_LIMIT), address)?
+        else {
+            return None;
+        };
+        library
+            .segment(variable, libc::PF_W)
+            .filter(|_| (variable | offset) % 8 == 0)
+            .map(|_| Self { variable, offset })
+    }
+
+    /// The object's address, or 0 if there is none now.
+    pub fn object(self) -> usize {
+        // SAFETY: the variable is aligned, and inside a library that is open or pinned.
+        unsafe { word(self.variable) }.load(Acquire)
+    }
+
+    /// Where the entry is now, if that is among `entries`.
+    pub fn entry_in(self, entries: Range<usize>) -> Option<usize> {
+        let entry = self.object().wrapping_add(self.offset);
+        entries.contains(&entry).then_some(entry)
+    }
 }
 
 fn table_address(library: &Library, source: Source) -> Result<usize, Missing> {
@@ -144,7 +246,7 @@ pub fn recheck(function: &Function, hook: usize) {
 
 fn slot(function: &Function) -> Option<&'static AtomicUsize> {
     let address = function.slot.load(Relaxed);
-    // SAFETY: only `locate` sets the address, to an entry in a library that is then pinned.
+    // SAFETY: the address is that of an entry in a pinned library, or is cleared before the entry is freed.
     (address != 0).then(|| unsafe { word(address) })
 }
 

@@ -188,6 +188,18 @@ impl Thread {
         )
     }
 
+    /// As [`Thread::work`], and counts one piece of GPU work. Call it also for work that is not
+    /// recorded, so that a graph's nodes keep their numbers.
+    #[inline]
+    pub fn next_work(&self) -> Work {
+        let work = self.work();
+        self.outer.set(self.outer.get().map(|outer| Outer {
+            submitted: work.ordinal,
+            ..outer
+        }));
+        work
+    }
+
     /// A message whose header names this thread and its outermost call.
     #[inline]
     pub fn encode<T: Body, const N: usize>(&self, body: &T) -> [u64; N] {
@@ -208,13 +220,9 @@ impl Thread {
         body: impl FnOnce(Work) -> T,
         track: impl FnOnce(u64),
     ) {
-        let work = self.work();
-        self.outer.set(self.outer.get().map(|outer| Outer {
-            submitted: work.ordinal,
-            ..outer
-        }));
+        let work = self.next_work();
         self.with_link(Some(kind), |session, link| {
-            let counter = if kind == Lost::Copies {
+            let counter = if T::KIND == message::MemoryCopy::KIND {
                 &session.next_copy
             } else {
                 &session.next_dispatch

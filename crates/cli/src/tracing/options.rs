@@ -216,12 +216,29 @@ mod tests {
     fn a_narrower_flag_overrides_a_wider_one() {
         assert_eq!(
             sources("").unwrap(),
-            [HipRuntime, Kernels, Copies, Markers, Rccl, OpenMp]
+            [
+                HipRuntime,
+                Kernels,
+                Copies,
+                Allocations,
+                Scratch,
+                Markers,
+                Rccl,
+                OpenMp
+            ]
         );
         assert_eq!(sources("--hip-trace").unwrap(), [HipRuntime, HipCompiler]);
         assert_eq!(
             sources("--kernel-trace=NO").unwrap(),
-            [HipRuntime, Copies, Markers, Rccl, OpenMp]
+            [
+                HipRuntime,
+                Copies,
+                Allocations,
+                Scratch,
+                Markers,
+                Rccl,
+                OpenMp
+            ]
         );
         assert_eq!(
             sources("--hsa-trace off -s").unwrap(),
@@ -230,6 +247,8 @@ mod tests {
                 HipCompiler,
                 Kernels,
                 Copies,
+                Allocations,
+                Scratch,
                 Markers,
                 Rccl,
                 OpenMp

@@ -140,7 +140,7 @@ fn each_way_of_ending_leaves_a_whole_trace_and_the_tables_as_they_were() {
         end(&mut attachment.wavetap);
         let _finished = attachment.wavetap.wait().assert_success();
         let now = runtime_data(target.pid);
-        assert!(hooked.iter().all(|at| now[at] == first[at]));
+        assert!(hooked.iter().all(|at| now.get(at) == first.get(at)));
         target.run("launch 100");
 
         let trace = attachment.out.load();

@@ -281,6 +281,15 @@ impl Job {
         (out.load().with_log(finished), out)
     }
 
+    /// As [`Job::finish`], and leaves the trace's file at `path` too.
+    #[track_caller]
+    pub fn finish_keeping(self, path: &Path) -> Loaded {
+        let (Recording::Launched(out) | Recording::Attached(Attachment { out, .. })) =
+            &self.recording;
+        std::fs::hard_link(out.file(".wavetap"), path).unwrap();
+        self.finish()
+    }
+
     /// Sends a command that ends the program. Gives how it ended, as its parent saw it.
     #[track_caller]
     pub fn end_with(mut self, command: &str) -> (ExitStatus, Loaded) {

@@ -2,10 +2,12 @@
 
 mod attach;
 mod chaos;
+mod copies;
 mod drop_in;
 mod examples;
 mod export;
 mod hip;
+mod hsa;
 mod installed;
 mod job;
 mod kokkos;

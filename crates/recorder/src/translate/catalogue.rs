@@ -8,6 +8,8 @@ use wavetap_trace::{self as trace, AgentId, AgentKind, FunctionId, KernelId, Pro
 use wavetap_wire::message::{self, Body, Message, Work};
 use wavetap_wire::{Corrupt, Sources};
 
+use super::Clocks;
+use super::code_objects::CodeObjects;
 use crate::options::domain_of;
 use crate::output::{Description, Output, Sink};
 
@@ -35,6 +37,7 @@ struct Kernel {
     id: Option<KernelId>,
     /// For an OpenMP kernel, the function and line of its construct.
     place: Option<String>,
+    code_object: u32,
 }
 
 pub struct Catalogue {
@@ -46,6 +49,11 @@ pub struct Catalogue {
     /// By address, in order of loading.
     kernels: HashMap<u64, Vec<Kernel>>,
     kernel_bytes: usize,
+    code_objects: CodeObjects,
+    /// Each GPU's PCI domain and location.
+    gpus: Vec<(AgentId, u64, u64)>,
+    /// Device numbers whose GPUs are not defined yet.
+    devices: Vec<message::Device>,
     kernels_used: u32,
     /// The records written so far, to copy when a kernel is renamed.
     written: HashMap<KernelId, trace::Kernel>,
@@ -67,6 +75,9 @@ impl Catalogue {
             agent_handles: HashMap::new(),
             kernels: HashMap::new(),
             kernel_bytes: 0,
+            code_objects: CodeObjects::default(),
+            gpus: Vec::new(),
+            devices: Vec::new(),
             kernels_used: 0,
             written: HashMap::new(),
             stream_ends: HashMap::new(),
@@ -80,6 +91,7 @@ impl Catalogue {
     pub fn define<S: Sink>(
         &mut self,
         message: Message<'_>,
+        clocks: Clocks<'_>,
         out: &mut Output<S>,
     ) -> Result<(), Corrupt> {
         match message.header.kind() {
@@ -105,6 +117,32 @@ impl Catalogue {
             message::Agent::KIND => {
                 let (agent, text) = message.body_and_text()?;
                 self.define_agent(agent, text, out)?;
+                self.number_devices(out);
+            }
+            message::Device::KIND if self.devices.len() < AGENTS_LIMIT => {
+                self.devices.push(message.body()?);
+                self.number_devices(out);
+            }
+            message::CodeObject::KIND => {
+                let (object, uri) = message.body_and_text::<message::CodeObject>()?;
+                let agent = self.agent(object.agent, AgentKind::Cpu).0;
+                self.code_objects.load(
+                    self.key,
+                    object,
+                    uri,
+                    agent,
+                    clocks.time(object.stamp),
+                    out,
+                );
+            }
+            message::Unload::KIND => {
+                let unload: message::Unload = message.body()?;
+                self.code_objects.unload(
+                    self.key,
+                    unload.executable,
+                    clocks.time(unload.stamp),
+                    out,
+                );
             }
             message::Kernel::KIND => {
                 let (facts, symbol) = message.body_and_text::<message::Kernel>()?;
@@ -118,6 +156,7 @@ impl Catalogue {
                         symbol,
                         place,
                         id: None,
+                        code_object: self.code_objects.at(facts.kernel_object),
                     };
                     self.kernels
                         .entry(facts.kernel_object)
@@ -174,6 +213,10 @@ impl Catalogue {
             let simulated = properties
                 .remove("simulated")
                 .is_some_and(|value| value != 0);
+            if let (AgentKind::Gpu, Some(&location)) = (kind, properties.get("location_id")) {
+                self.gpus
+                    .push((id, properties.get("domain").copied().unwrap_or(0), location));
+            }
             let (process, node) = (self.key, agent.node);
             out.write(&Record::Agent(trace::Agent {
                 process,
@@ -189,6 +232,28 @@ impl Catalogue {
             }));
         }
         Ok(())
+    }
+
+    /// Labels the GPUs that the waiting device numbers name.
+    fn number_devices<S: Sink>(&mut self, out: &mut Output<S>) {
+        self.devices.retain(|device| {
+            let place = (u64::from(device.domain), u64::from(device.location));
+            let mut there = self
+                .gpus
+                .iter()
+                .filter(|&&(_, domain, location)| (domain, location) == place);
+            let (Some(&(agent, ..)), None) = (there.next(), there.next()) else {
+                return true;
+            };
+            let (process, device) = (self.key, Some(device.number as u32));
+            out.write(&Record::Label(trace::Label {
+                process,
+                agent: Some(agent),
+                device,
+                ..Default::default()
+            }));
+            false
+        });
     }
 
     pub fn has_agents(&self) -> bool {
@@ -242,13 +307,18 @@ impl Catalogue {
                 symbol: format!("<unnamed kernel at {address:#x}>"),
                 id: None,
                 place: None,
+                code_object: 0,
             }]
         });
         let index = loads
             .partition_point(|load| load.facts.stamp <= stamp)
             .saturating_sub(1);
         let Kernel {
-            facts, symbol, id, ..
+            facts,
+            symbol,
+            id,
+            code_object,
+            ..
         } = &mut loads[index];
         let id = *id.get_or_insert_with(|| {
             self.kernels_used += 1;
@@ -263,7 +333,11 @@ impl Catalogue {
                 static_lds: facts.lds,
                 static_scratch: facts.scratch,
                 argument_bytes: facts.argument_bytes,
-                ..Default::default()
+                argument_alignment: facts.argument_alignment as u32,
+                code_object: *code_object,
+                address: facts.kernel_object,
+                entry_offset: facts.entry_offset,
+                rename: None,
             };
             out.write(&Record::Kernel(kernel.clone()));
             self.written.insert(id, kernel);

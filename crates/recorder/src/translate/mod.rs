@@ -1,6 +1,8 @@
 //! Turns one process's messages into a trace's records. It does no I/O, and trusts no message.
 
 mod catalogue;
+mod code_objects;
+mod memory;
 mod names;
 mod signature;
 mod spans;
@@ -9,11 +11,9 @@ mod tests;
 
 use std::collections::HashMap;
 
-use wavetap_trace::{
-    self as trace, AgentKind, Direction, Origin, ProcessKey, Record, Shape, Timing,
-};
+use wavetap_trace::{self as trace, AgentKind, Origin, ProcessKey, Record, Shape, Timing};
 use wavetap_wire::Corrupt;
-use wavetap_wire::message::{self, Body, Completion, Header, InnerCall, Message, Work};
+use wavetap_wire::message::{self, Body, Completion, Header, InnerCall, Message, Transfer, Work};
 
 use self::catalogue::Catalogue;
 use self::names::Names;
@@ -56,6 +56,7 @@ impl Clocks<'_> {
 enum Submission {
     Dispatch(message::Dispatch),
     Copy(message::MemoryCopy),
+    KernelCopy(message::KernelCopy),
 }
 
 #[derive(Clone, Copy)]
@@ -251,6 +252,37 @@ impl Translator {
                 clocks,
                 out,
             ),
+            message::KernelCopy::KIND => self.submit(
+                message.header,
+                Submission::KernelCopy(message.body()?),
+                clocks,
+                out,
+            ),
+            message::HostCopy::KIND => {
+                let copy: message::HostCopy = message.body()?;
+                let origin = self.origin(message.header, copy.work, clocks, out);
+                let timing = Timing::Timed {
+                    start: origin.submitted,
+                    end: clocks.time(copy.end).max(origin.submitted),
+                };
+                out.write(&memory::copy(
+                    &self.catalogue,
+                    origin,
+                    timing,
+                    copy.transfer,
+                    0,
+                ));
+            }
+            message::Allocation::KIND => {
+                let allocation: message::Allocation = message.body()?;
+                let origin = self.origin(message.header, allocation.work, clocks, out);
+                out.write(&memory::allocation(
+                    &mut self.catalogue,
+                    origin,
+                    clocks.time(allocation.end),
+                    allocation,
+                ));
+            }
             Completion::KIND => {
                 let completion: Completion = message.body()?;
                 self.end(completion.id, Outcome::Finished(completion), clocks, out);
@@ -287,7 +319,7 @@ impl Translator {
                 );
             }
             message::Note::KIND => {}
-            _ => self.catalogue.define(message, out)?,
+            _ => self.catalogue.define(message, clocks, out)?,
         }
         Ok(())
     }
@@ -380,8 +412,19 @@ impl Translator {
             }
         };
         let origin = self.origin(header, work, clocks, out);
+        if let Submission::KernelCopy(copy) = submission {
+            out.write(&memory::copy(
+                &self.catalogue,
+                origin,
+                timing,
+                copy.transfer,
+                work.id,
+            ));
+        }
         let record = match submission {
-            Submission::Dispatch(dispatch) => {
+            Submission::KernelCopy(message::KernelCopy { as_kernel: 0, .. }) => return,
+            Submission::Dispatch(dispatch)
+            | Submission::KernelCopy(message::KernelCopy { dispatch, .. }) => {
                 let (kernel, owner) =
                     self.catalogue
                         .kernel(dispatch.kernel_object, work.stamp, out);
@@ -404,26 +447,23 @@ impl Translator {
                     scratch: dispatch.scratch,
                 })
             }
-            Submission::Copy(copy) => {
-                let [(source, from), (destination, to)] = [copy.source, copy.destination]
-                    .map(|agent| self.catalogue.agent(agent, AgentKind::Cpu));
-                let direction = match (from, to) {
-                    (AgentKind::Cpu, AgentKind::Cpu) => Direction::HostToHost,
-                    (AgentKind::Cpu, AgentKind::Gpu) => Direction::HostToDevice,
-                    (AgentKind::Gpu, AgentKind::Cpu) => Direction::DeviceToHost,
-                    (AgentKind::Gpu, AgentKind::Gpu) => Direction::DeviceToDevice,
-                    _ => Direction::Unknown,
-                };
-                Record::Copy(trace::MemoryCopy {
-                    origin,
-                    timing,
-                    direction,
+            Submission::Copy(message::MemoryCopy {
+                source,
+                destination,
+                bytes,
+                ..
+            }) => memory::copy(
+                &self.catalogue,
+                origin,
+                timing,
+                Transfer {
                     source,
                     destination,
-                    bytes: copy.bytes,
-                    dispatch: 0,
-                })
-            }
+                    bytes,
+                    is_fill: 0,
+                },
+                0,
+            ),
         };
         out.write(&record);
     }
@@ -440,6 +480,7 @@ impl Submission {
         match self {
             Self::Dispatch(dispatch) => dispatch.work,
             Self::Copy(copy) => copy.work,
+            Self::KernelCopy(copy) => copy.dispatch.work,
         }
     }
 }

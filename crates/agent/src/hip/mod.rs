@@ -3,15 +3,18 @@
 //! From ROCm 6.1 the exports jump through two tables. Earlier releases have none, and a few old
 //! entry points still bypass them, so those are hooked in their callers instead.
 
+mod devices;
+
 use std::collections::HashMap;
 use std::ffi::CStr;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
+use std::sync::{Arc, OnceLock};
 
 use wavetap_wire::Sources;
 use wavetap_wire::message::{Body, StreamEnd};
 
+pub use self::devices::{gives_work, number_devices};
 use crate::api::hip::{self as api, ALL};
 use crate::api::{Function, Graph, Stream};
 use crate::link::table::{self, Layout};
@@ -23,6 +26,9 @@ use crate::{sys, thread};
 
 const LIBRARY: &str = "libamdhip64";
 
+/// What is put down to the HIP call that caused it, and so needs HIP's hooks.
+const WORK: Sources = Sources::GPU_WORK.with(Sources::ALLOCATIONS);
+
 pub fn is_loaded() -> bool {
     Library::find(LIBRARY).is_some()
 }
@@ -33,6 +39,8 @@ pub struct Hip {
     started: AtomicU32,
     /// The loader's count of objects at the last look for HIP and its callers.
     loads_seen: AtomicU64,
+    /// The generation that has been told the device numbers.
+    numbered: AtomicU32,
 }
 
 impl Hip {
@@ -57,7 +65,7 @@ impl Runtime for Hip {
             let sources = session.settings.sources;
             let wanted = |function: &Function| {
                 sources.has_any(function.source)
-                    || sources.has_any(Sources::GPU_WORK) && function.source == Sources::HIP_RUNTIME
+                    || sources.has_any(WORK) && function.source == Sources::HIP_RUNTIME
             };
             {
                 let _hooking = sys::lock(&process.hooking);
@@ -81,6 +89,12 @@ impl Runtime for Hip {
                     import.set(hook(function));
                 }
             });
+            if let Some(Some(note)) = UNKNOWN
+                .get()
+                .filter(|_| sources.has_any(Sources::HIP_RUNTIME))
+            {
+                session.note(note);
+            }
             if !has_tables && sources.has_any(Sources::HIP_RUNTIME) {
                 session.note("this HIP has no dispatch table that wavetap knows (ROCm 6.1 added it), so calls made through dlsym are not recorded");
             }
@@ -109,6 +123,8 @@ impl Runtime for Hip {
 }
 
 static LOCATED: AtomicBool = AtomicBool::new(false);
+/// What to say of the functions that have no wrapper.
+static UNKNOWN: OnceLock<Option<String>> = OnceLock::new();
 
 /// Finds every function, once. If HIP is loaded, says whether it has its tables.
 fn locate() -> Option<bool> {
@@ -123,10 +139,13 @@ fn locate() -> Option<bool> {
     ];
     if !LOCATED.load(Acquire) {
         let library = Library::find(LIBRARY)?;
-        for witnesses in [&runtime[..], &compiler] {
-            // Without a table, its functions are hooked in their callers.
-            let _ = table::locate(&library, Layout::Hip, witnesses, ALL);
-        }
+        // Without a table, its functions are hooked in their callers.
+        let tables = [&runtime[..], &compiler]
+            .map(|witnesses| table::locate(&library, Layout::Hip, witnesses, ALL));
+        let _ = UNKNOWN.set(table::unknown_functions(
+            "HIP",
+            tables.into_iter().flatten().flat_map(|table| table.unknown),
+        ));
         for function in ALL.iter().filter(|function| !in_table(function)) {
             function.set_real(library.function(function.name).unwrap_or(0));
         }
