@@ -234,7 +234,7 @@ fn kernels_with_huge_names_that_take_one_address_in_turn_keep_their_own_names() 
                 object.time,
                 dispatch.origin.submitted,
                 unloaded,
-                during.end,
+                trace.end.unwrap(),
             ];
             assert!(times.is_sorted(), "{times:?}");
             assert_eq!(object.agent, dispatch.agent);
