@@ -54,6 +54,7 @@ pub struct Catalogue {
     gpus: Vec<(AgentId, u64, u64)>,
     /// Device numbers whose GPUs are not defined yet.
     devices: Vec<message::Device>,
+    numbered: HashMap<u8, AgentId>,
     kernels_used: u32,
     /// The records written so far, to copy when a kernel is renamed.
     written: HashMap<KernelId, trace::Kernel>,
@@ -78,6 +79,7 @@ impl Catalogue {
             code_objects: CodeObjects::default(),
             gpus: Vec::new(),
             devices: Vec::new(),
+            numbered: HashMap::new(),
             kernels_used: 0,
             written: HashMap::new(),
             stream_ends: HashMap::new(),
@@ -245,6 +247,8 @@ impl Catalogue {
             let (Some(&(agent, ..)), None) = (there.next(), there.next()) else {
                 return true;
             };
+            self.numbered
+                .extend(u8::try_from(device.number).map(|number| (number, agent)));
             let (process, device) = (self.key, Some(device.number as u32));
             out.write(&Record::Label(trace::Label {
                 process,
@@ -372,12 +376,17 @@ impl Catalogue {
         id
     }
 
-    /// The agent that HIP calls device `number`.
+    /// The agent that HIP calls device `number`. Until HIP has said, GPUs count in the runtime's order.
     pub fn device(&self, number: u64) -> Option<AgentId> {
         let mut gpus = (0..)
             .zip(&self.agents)
             .filter(|(_, (_, kind))| *kind == AgentKind::Gpu);
-        gpus.nth(number as usize).map(|(id, _)| AgentId(id))
+        let known = u8::try_from(number)
+            .ok()
+            .and_then(|number| self.numbered.get(&number));
+        known
+            .copied()
+            .or_else(|| gpus.nth(number as usize).map(|(id, _)| AgentId(id)))
     }
 
     pub fn stream(&mut self, work: Work, tid: u32) -> u32 {
