@@ -16,13 +16,21 @@ const TIMEOUT: c_int = 1;
 const END: c_int = 2;
 
 /// By the number of their bit.
-const SOURCES: [Source; 6] = [
+const SOURCES: [Source; 14] = [
     Source::HipRuntime,
     Source::HipCompiler,
     Source::HsaCore,
     Source::HsaAmd,
     Source::Kernels,
     Source::Copies,
+    Source::HsaImage,
+    Source::HsaFinalizer,
+    Source::Allocations,
+    Source::Scratch,
+    Source::Markers,
+    Source::Kokkos,
+    Source::Rccl,
+    Source::OpenMp,
 ];
 const NO_CHILDREN: u32 = 1;
 /// A larger size is a structure that was never filled in.
@@ -53,6 +61,7 @@ pub struct CEvent {
     workgroup: [u32; 3],
     bytes: u64,
     lost: u64,
+    address: u64,
 }
 
 pub struct Session {
@@ -247,6 +256,7 @@ pub unsafe extern "C" fn wavetap_next(
             workgroup: event.workgroup,
             bytes: event.bytes,
             lost: event.lost,
+            address: event.address,
         };
         // SAFETY: its size covers our fields and the surplus.
         unsafe {

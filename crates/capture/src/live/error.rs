@@ -73,6 +73,7 @@ impl From<RecorderError> for Error {
         match error {
             RecorderError::Inject(error) => error.into(),
             RecorderError::AlreadyRecorded { .. } => Self::new(ErrorKind::AlreadyAttached, error),
+            RecorderError::KokkosNeedsLaunch => Self::new(ErrorKind::Unsupported, error),
             _ => Self::new(ErrorKind::Other, error),
         }
     }

@@ -5,8 +5,8 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use wavetap_trace::{
-    AgentId, AgentKind, Definitions, Direction, FunctionId, KernelId, Origin, ProcessKey, Record,
-    Timing,
+    AgentId, AgentKind, Definitions, Direction, FunctionId, KernelId, MemoryOperation, Origin,
+    ProcessKey, Record, Timing, domain,
 };
 
 /// The numbers are those of the C API.
@@ -27,6 +27,12 @@ pub enum Kind {
     Loss = 6,
     /// Something that the user should be told, such as a descendant that was refused.
     Note = 7,
+    /// A ROCTx or Kokkos range, or a marker, which ends as it starts. The name is the program's text.
+    Marker = 8,
+    /// An OpenMP construct or event.
+    OpenMp = 9,
+    /// Memory was allocated or freed. The name is the operation, such as `allocate` or `scratch-free`.
+    Allocation = 10,
 }
 
 /// A field that does not apply to the kind is zero or `None`. Events are in no order of time.
@@ -52,10 +58,12 @@ pub struct Event {
     /// In work-items.
     pub grid: [u32; 3],
     pub workgroup: [u32; 3],
-    /// The size of a copy.
+    /// The size of a copy or an allocation. A free has it if the allocation was recorded too.
     pub bytes: u64,
     /// How many records were lost.
     pub lost: u64,
+    /// What was allocated or freed. For virtual memory it is the handle.
+    pub address: u64,
 }
 
 impl Event {
@@ -78,6 +86,7 @@ impl Event {
             workgroup: [0; 3],
             bytes: 0,
             lost: 0,
+            address: 0,
         }
     }
 }
@@ -151,6 +160,51 @@ impl Names {
                     copy.timing,
                     &[copy.destination, copy.source],
                 )
+            }
+            Record::Span(span) => {
+                let call = &span.call;
+                let kind = match self
+                    .definitions
+                    .function(call.function)
+                    .map(|function| &*function.domain)
+                {
+                    Some(domain::MARKER) => Kind::Marker,
+                    Some(domain::OPENMP) => Kind::OpenMp,
+                    _ => Kind::Call,
+                };
+                Event {
+                    tid: call.tid,
+                    time: (!call.unfinished).then_some(call.start..call.end),
+                    correlation: call.correlation,
+                    ..self.of(
+                        call.process,
+                        kind,
+                        self.definitions.span_name(call.function, &span.name),
+                    )
+                }
+            }
+            Record::Allocation(allocation) => {
+                let name = match allocation.operation {
+                    MemoryOperation::Unknown => "unknown",
+                    MemoryOperation::Allocate => "allocate",
+                    MemoryOperation::Free => "free",
+                    MemoryOperation::VirtualAllocate => "virtual-allocate",
+                    MemoryOperation::VirtualFree => "virtual-free",
+                    MemoryOperation::ScratchAllocate => "scratch-allocate",
+                    MemoryOperation::ScratchFree => "scratch-free",
+                    MemoryOperation::ScratchReclaim => "scratch-reclaim",
+                };
+                let (origin, end) = (&allocation.origin, allocation.end);
+                let event = Event {
+                    bytes: allocation.bytes,
+                    address: allocation.address,
+                    ..self.of(origin.process, Kind::Allocation, name)
+                };
+                let timing = Timing::Timed {
+                    start: origin.submitted,
+                    end,
+                };
+                self.on_gpu(event, origin, timing, allocation.agent.as_slice())
             }
             Record::Loss(loss) => Event {
                 lost: loss.count,

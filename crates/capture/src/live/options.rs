@@ -17,6 +17,19 @@ pub enum Source {
     HsaAmd,
     Kernels,
     Copies,
+    /// Calls of `hsa_ext_image_*` and `hsa_ext_sampler_*` functions.
+    HsaImage,
+    /// Calls of `hsa_ext_program_*` functions.
+    HsaFinalizer,
+    Allocations,
+    Scratch,
+    /// ROCTx markers and ranges. The program's pause and resume are then obeyed.
+    Markers,
+    /// Kokkos regions and kernels, as markers. Only for a launch.
+    Kokkos,
+    /// Calls of RCCL's functions.
+    Rccl,
+    OpenMp,
 }
 
 /// What the program's threads do when they make records faster than the tool reads them.
@@ -89,6 +102,14 @@ impl Options {
             Source::HsaAmd => recorder::Source::HsaAmd,
             Source::Kernels => recorder::Source::Kernels,
             Source::Copies => recorder::Source::Copies,
+            Source::HsaImage => recorder::Source::HsaImage,
+            Source::HsaFinalizer => recorder::Source::HsaFinalizer,
+            Source::Allocations => recorder::Source::Allocations,
+            Source::Scratch => recorder::Source::Scratch,
+            Source::Markers => recorder::Source::Markers,
+            Source::Kokkos => recorder::Source::Kokkos,
+            Source::Rccl => recorder::Source::Rccl,
+            Source::OpenMp => recorder::Source::OpenMp,
         });
         let when_full = match self.when_full.unwrap_or(by_default) {
             WhenFull::Wait => recorder::WhenFull::Wait,

@@ -11,6 +11,7 @@ use wavetap_devkit::{Child, run};
 
 use crate::installed::{Installed, with_target};
 use crate::job::{hip_program, program_source, sim};
+use crate::markers::with_roctx;
 
 const VECTOR_ADD: &str = "vector_add(float const*, float const*, float*, int)";
 
@@ -79,4 +80,32 @@ fn a_rust_session_ends_with_its_target() {
     let is_in_span = dispatches.map(|event| span.contains(&event.time.as_ref().unwrap().start));
     assert_eq!(Vec::from_iter(is_in_span), [true; 3]);
     assert!(events.iter().all(|event| event.kind != Kind::Call));
+}
+
+#[test]
+fn a_session_delivers_ranges_and_allocations() {
+    let program = sim(with_roctx(&program_source("named_buffer.hip"), &[]));
+    let options = Options::new().sources([Source::Markers, Source::Allocations]);
+    let (mut session, mut child) = wavetap_api::launch(program, &options).unwrap();
+    let events: Vec<_> =
+        std::iter::from_fn(|| session.next_within(Duration::from_secs(60))).collect();
+    assert!(child.wait().unwrap().success());
+
+    let of = |kind| Vec::from_iter(events.iter().filter(|event| event.kind == kind));
+    let ([range], mut memory) = (&*of(Kind::Marker), of(Kind::Allocation)) else {
+        panic!("{events:?}");
+    };
+    let (address, time) = (
+        range.name.parse::<u64>().unwrap(),
+        range.time.as_ref().unwrap(),
+    );
+    memory.retain(|event| event.address == address);
+    let memory = memory.iter().map(|event| {
+        let is_in_range = time.contains(&event.time.as_ref().unwrap().start);
+        (&*event.name, event.bytes, is_in_range)
+    });
+    assert_eq!(
+        Vec::from_iter(memory),
+        [("allocate", 6 << 20, false), ("free", 6 << 20, true)]
+    );
 }

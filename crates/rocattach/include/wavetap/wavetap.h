@@ -38,7 +38,15 @@ enum {
   WAVETAP_SOURCE_HSA_CORE = 1 << 2,
   WAVETAP_SOURCE_HSA_AMD = 1 << 3,
   WAVETAP_SOURCE_KERNELS = 1 << 4,
-  WAVETAP_SOURCE_COPIES = 1 << 5
+  WAVETAP_SOURCE_COPIES = 1 << 5,
+  WAVETAP_SOURCE_HSA_IMAGE = 1 << 6,
+  WAVETAP_SOURCE_HSA_FINALIZER = 1 << 7,
+  WAVETAP_SOURCE_ALLOCATIONS = 1 << 8,
+  WAVETAP_SOURCE_SCRATCH = 1 << 9,
+  WAVETAP_SOURCE_MARKERS = 1 << 10, /* ROCTx. The program's pause and resume are then obeyed */
+  WAVETAP_SOURCE_KOKKOS = 1 << 11,  /* Only for a launch */
+  WAVETAP_SOURCE_RCCL = 1 << 12,
+  WAVETAP_SOURCE_OPENMP = 1 << 13
 };
 
 /* What the program's threads do when they make records faster than you read them. */
@@ -62,7 +70,10 @@ enum {
   WAVETAP_KIND_DISPATCH = 4, /* The kernel, demangled */
   WAVETAP_KIND_COPY = 5,     /* The direction, such as "host-to-device" */
   WAVETAP_KIND_LOSS = 6,     /* Which records will not arrive, and why */
-  WAVETAP_KIND_NOTE = 7      /* Something that the user should be told */
+  WAVETAP_KIND_NOTE = 7,     /* Something that the user should be told */
+  WAVETAP_KIND_MARKER = 8,   /* The text of a ROCTx or Kokkos range, or of a marker, which ends as it starts */
+  WAVETAP_KIND_OPENMP = 9,   /* The OpenMP construct or event */
+  WAVETAP_KIND_ALLOCATION = 10 /* The operation, such as "allocate" or "scratch-free" */
 };
 
 enum {
@@ -82,8 +93,9 @@ typedef struct wavetap_event_t {
   int32_t gpu;          /* The GPU's id in its process, or -1 */
   uint32_t stream;      /* 0 is the default stream */
   uint32_t grid[3], workgroup[3]; /* In work-items */
-  uint64_t bytes;                 /* The size of a copy */
+  uint64_t bytes;                 /* The size of a copy or an allocation */
   uint64_t lost;                  /* How many records were lost */
+  uint64_t address;               /* What was allocated or freed */
 } wavetap_event_t;
 
 typedef struct wavetap_session_t wavetap_session_t;
