@@ -257,7 +257,7 @@ impl Array {
 fn list(
     out: &mut impl Write,
     lead: &str,
-    elements: impl IntoIterator<Item = Value>,
+    elements: impl IntoIterator<Item: std::fmt::Display>,
 ) -> io::Result<()> {
     write!(out, "{lead}[")?;
     for (index, element) in elements.into_iter().enumerate() {

@@ -175,8 +175,8 @@ pub fn no_host_function() -> Value {
     })
 }
 
-/// One element for each domain.
-pub fn summary(stats: &Stats, process: ProcessKey) -> impl Iterator<Item = Value> {
+/// One element for each domain, as text: a tree of values for every range would take far more memory.
+pub fn summary(stats: &Stats, process: ProcessKey) -> impl Iterator<Item = String> {
     let figures = |row: &Row| {
         let totals = &row.totals;
         json!({
@@ -187,15 +187,18 @@ pub fn summary(stats: &Stats, process: ProcessKey) -> impl Iterator<Item = Value
     };
     stats.domains(process).into_iter().map(move |domain| {
         let rows = stats.rows(&[process], &[domain]);
-        let mut all = figures(&Row {
+        let all = figures(&Row {
             domain,
             name: "",
             totals: stats::sum(&rows),
-        });
-        all["operations"] = rows
-            .iter()
-            .map(|row| json!({"key": row.name, "value": figures(row)}))
-            .collect();
-        json!({"domain": domain.name(), "stats": all})
+        })
+        .to_string();
+        let (name, all) = (domain.name(), all.trim_end_matches('}'));
+        let mut text = format!(r#"{{"domain":"{name}","stats":{all},"operations":["#);
+        for (index, row) in rows.iter().enumerate() {
+            text += if index == 0 { "" } else { "," };
+            text += &json!({"key": row.name, "value": figures(row)}).to_string();
+        }
+        text + "]}}"
     })
 }
