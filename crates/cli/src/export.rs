@@ -18,7 +18,7 @@ use crate::summary::{self, text::printable};
 #[derive(clap::Args)]
 #[command(override_usage = "wavetap export <TRACE>... -f <FORMAT>... [-d <DIR>] [-o <PREFIX>]")]
 pub struct Args {
-    /// The .wavetap files
+    /// Traces of wavetap, rocprofv3 or rocprof
     #[arg(value_name = "TRACE")]
     traces: Vec<PathBuf>,
 
@@ -69,16 +69,24 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let mut taken = BTreeSet::new();
     for trace in &traces {
         let source = Source::open(trace)?;
-        let stem = trace.file_stem().unwrap_or_default().to_string_lossy();
+        let stem = stem(trace);
         let wanted = match &args.output_file {
             Some(prefix) if traces.len() == 1 => prefix.clone(),
             Some(prefix) => format!("{prefix}_{stem}"),
-            None => stem.into_owned(),
+            None => stem,
         };
         let prefix = claim_prefix(&source, &wanted, &mut taken);
+        spare_input(
+            trace,
+            &outputs.formats,
+            &args.output_directory.join(&prefix),
+        )?;
         let folder = args.output_directory.clone();
         write(&source, &outputs, &Place { folder, prefix })?;
         say(&summary::caveats(source.summary()));
+        if source.is_imported() {
+            say(&summary::notes(source.summary(), usize::MAX));
+        }
     }
     Ok(ExitCode::SUCCESS)
 }
@@ -116,7 +124,7 @@ impl Word {
         let text = word.to_string_lossy();
         match text.parse() {
             Ok(format) => Ok(Self::Format(format)),
-            Err(_) if text.contains(['.', '/']) || Path::new(&word).is_file() => {
+            Err(_) if text.contains(['.', '/']) || Path::new(&word).exists() => {
                 Ok(Self::Trace(word.into()))
             }
             Err(problem) => Err(problem),
@@ -129,6 +137,44 @@ pub fn parse_prefix(prefix: &str) -> Result<String, &'static str> {
         return Err("a prefix is the start of a file's name\nhelp: name a folder with -d");
     }
     Ok(prefix.into())
+}
+
+/// The trace's name without its extension, or two if the last is `.gz`.
+fn stem(trace: &Path) -> String {
+    let named = match trace.extension() {
+        Some(ending) if ending == "gz" => trace.with_extension(""),
+        _ if trace.file_name().is_none() => trace.canonicalize().unwrap_or_default(),
+        _ => trace.into(),
+    };
+    let stem = named.file_stem().unwrap_or("trace".as_ref());
+    stem.to_string_lossy().into_owned()
+}
+
+/// Refuses an export whose files, which begin with `start`, could replace those of a foreign trace.
+/// The original may hold more than an import keeps.
+fn spare_input(trace: &Path, formats: &BTreeSet<Format>, start: &Path) -> anyhow::Result<()> {
+    let (Ok(trace), Some(Ok(folder)), Some(prefix)) = (
+        trace.canonicalize(),
+        start.parent().map(Path::canonicalize),
+        start.file_name(),
+    ) else {
+        return Ok(());
+    };
+    let prefix = format!("{}_", prefix.to_string_lossy());
+    for entry in folder.read_dir().into_iter().flatten().flatten() {
+        let (path, name) = (entry.path(), entry.file_name());
+        let ending = path.extension().unwrap_or_default().to_string_lossy();
+        let format = ending.replace("db", "rocpd").parse();
+        let is_input = path == trace || ending == "csv" && path.starts_with(&trace);
+        anyhow::ensure!(
+            !(is_input
+                && name.to_string_lossy().starts_with(&prefix)
+                && format.is_ok_and(|format| formats.contains(&format))),
+            "the export could replace {path:?}, which it reads\n\
+             help: choose another folder with -d, or another prefix with -o"
+        );
+    }
+    Ok(())
 }
 
 /// Returns `wanted`, with a number added if any of its files could have the name of an earlier one.

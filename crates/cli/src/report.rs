@@ -6,7 +6,7 @@ use std::process::ExitCode;
 
 use anyhow::Context;
 use wavetap_analysis::Summary;
-use wavetap_trace::Reader;
+use wavetap_formats::Trace;
 
 use crate::summary::text::{count, counted, duration, printable, shortened};
 use crate::summary::{self, Detail};
@@ -21,7 +21,7 @@ const COMMAND_WIDTH: usize = 72;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The .wavetap files; each gets a report of its own
+    /// Traces of wavetap, rocprofv3 or rocprof; each gets a report of its own
     #[arg(value_name = "TRACE", required = true)]
     traces: Vec<PathBuf>,
 }
@@ -39,7 +39,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
 }
 
 fn report(trace: &Path) -> anyhow::Result<String> {
-    let mut reader = Reader::open(trace)?;
+    let mut reader = Trace::open(trace)?.records()?;
     let mut summary = Summary::new();
     for record in &mut reader {
         summary.add(&record?);

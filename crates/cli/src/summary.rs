@@ -232,7 +232,7 @@ fn time_cell(totals: &Totals, time: u64) -> String {
     }
 }
 
-fn notes(summary: &Summary, limit: usize) -> String {
+pub fn notes(summary: &Summary, limit: usize) -> String {
     let mut lines = String::new();
     for note in summary.notes().iter().take(limit) {
         let process = note

@@ -2,6 +2,7 @@
 
 pub mod chrome;
 pub mod csv;
+mod import;
 pub mod json;
 mod lanes;
 pub mod legacy;
@@ -24,6 +25,7 @@ mod view;
 use std::io;
 use std::path::{Path, PathBuf};
 
+pub use import::{OpenError, Trace};
 pub use options::{AgentIndex, ExportOptions, KernelNames};
 pub use source::Source;
 
@@ -31,6 +33,8 @@ pub use source::Source;
 pub enum ExportError {
     #[error(transparent)]
     Read(#[from] wavetap_trace::ReadError),
+    #[error(transparent)]
+    Open(#[from] OpenError),
     #[error(
         "cannot export from {path:?}: an export reads its trace more than once, which a pipe or \
          device does not allow\nhelp: save the trace to a file first"

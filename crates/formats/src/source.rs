@@ -1,15 +1,15 @@
 //! A trace that an exporter can read as often as it needs.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use wavetap_analysis::Summary;
-use wavetap_trace::{ReadError, Reader, Record, Warning};
+use wavetap_trace::{ReadError, Record, Warning};
 
-use crate::ExportError;
+use crate::{ExportError, Trace};
 
 /// A trace file, with what a first pass over it found.
 pub struct Source {
-    path: PathBuf,
+    trace: Trace,
     records: usize,
     summary: Summary,
     warnings: Vec<Warning>,
@@ -23,7 +23,8 @@ impl Source {
         {
             return Err(ExportError::NotAFile { path: path.into() });
         }
-        let mut reader = Reader::open(path)?;
+        let trace = Trace::open(path)?;
+        let mut reader = trace.records()?;
         let mut summary = Summary::new();
         let mut records = 0;
         for record in &mut reader {
@@ -31,7 +32,7 @@ impl Source {
             records += 1;
         }
         Ok(Self {
-            path: path.into(),
+            trace,
             records,
             summary,
             warnings: reader.warnings(),
@@ -42,6 +43,11 @@ impl Source {
         &self.summary
     }
 
+    /// Whether another profiler wrote it. Its notes then say what was not imported.
+    pub fn is_imported(&self) -> bool {
+        self.trace.is_imported()
+    }
+
     pub fn warnings(&self) -> &[Warning] {
         &self.warnings
     }
@@ -50,6 +56,6 @@ impl Source {
     pub(crate) fn records(
         &self,
     ) -> Result<impl Iterator<Item = Result<Record, ReadError>>, ReadError> {
-        Ok(Reader::open(&self.path)?.take(self.records))
+        Ok(self.trace.records()?.take(self.records))
     }
 }

@@ -5,7 +5,8 @@ use std::path::PathBuf;
 
 use crate::chunk::FILE_VERSION;
 
-const WHERE_FROM: &str = "name a .wavetap file, which `wavetap record` and `wavetap attach` write";
+const WHERE_FROM: &str = "name a .wavetap file, which `wavetap record` and `wavetap attach` write, \
+    or a JSON, rocpd or CSV trace of rocprofv3";
 
 #[derive(Debug, thiserror::Error)]
 pub enum ReadError {
@@ -30,7 +31,7 @@ pub enum ReadError {
     },
     #[error(
         "{path:?} is compressed with {compressor}, so it cannot be read as a trace\n\
-         help: if it holds a .wavetap file, decompress it first"
+         help: if it holds a trace, decompress it first"
     )]
     Compressed {
         path: PathBuf,
@@ -73,7 +74,8 @@ pub enum Warning {
 }
 
 impl ReadError {
-    pub(crate) fn from_io(path: PathBuf, cause: io::Error) -> Self {
+    /// Gives the common causes their own advice.
+    pub fn from_io(path: PathBuf, cause: io::Error) -> Self {
         match cause.kind() {
             io::ErrorKind::NotFound => Self::Missing { path },
             io::ErrorKind::PermissionDenied => Self::Forbidden { path },

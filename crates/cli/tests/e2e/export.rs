@@ -349,6 +349,31 @@ fn an_empty_or_cut_trace_says_so() {
 }
 
 #[test]
+fn a_foreign_trace_is_reported_and_exported_but_never_replaced() {
+    let folder = Folder::new();
+    let original = "Kernel_Name,Start_Timestamp,End_Timestamp,Remark\nscale,10,30,slow\n";
+    fs::create_dir(folder.path("run")).unwrap();
+    fs::write(folder.path("run/run_kernel_trace.csv"), original).unwrap();
+    let note = "Note: not imported: cells of column \"Remark\" (1)";
+    let report = folder.run("wavetap report run").assert_success();
+    assert!(report.stdout.contains("1 kernel dispatch") && report.stdout.contains(note));
+    let export = folder
+        .run("gzip < run/*.csv > a.csv.gz; wavetap export a.csv.gz -f csv run -d out")
+        .assert_success();
+    assert!(export.stderr.contains(note));
+    assert_eq!(
+        folder.files_in("out"),
+        ["a_kernel_trace.csv", "run_kernel_trace.csv"]
+    );
+    for arguments in ["run -d run", "run/*.csv -o run/run"] {
+        let refused = folder.run(&format!("wavetap export {arguments} -f csv"));
+        assert!(refused.stderr.contains("which it reads"), "{arguments}");
+    }
+    let kept = fs::read_to_string(folder.path("run/run_kernel_trace.csv"));
+    assert_eq!(kept.unwrap(), original);
+}
+
+#[test]
 fn bad_input_gets_its_cause_and_a_remedy() {
     let folder = Folder::new();
     folder
@@ -357,9 +382,9 @@ fn bad_input_gets_its_cause_and_a_remedy() {
     let before = folder.files_in(".");
     for (arguments, status, cause) in [
         ("report none.wavetap", 1, "no such file"),
-        ("report .", 1, "is a folder"),
-        ("report table.wavetap", 1, "looks like CSV"),
-        ("export table.wavetap -f csv -d out", 1, "looks like CSV"),
+        ("report .", 1, "a folder with no CSV trace"),
+        ("report table.wavetap", 1, "no header"),
+        ("export table.wavetap -f csv -d out", 1, "no header"),
         ("export pipe -f csv", 1, "reads its trace more than once"),
         (
             "export app.wavetap -f csv -d app.wavetap/out",

@@ -11,7 +11,7 @@ use crate::view::View;
 
 /// Properties that are spelled out as their bit fields, with each field's name and width.
 #[rustfmt::skip]
-const BIT_FIELDS: [(&str, &[(&str, u32)]); 3] = [
+pub const BIT_FIELDS: [(&str, &[(&str, u32)]); 3] = [
     ("sdma_fw_version", &[("uCodeSDMA", 10), ("uCodeRes", 10)]),
     ("fw_version", &[("uCode", 10), ("Major", 6), ("Minor", 8), ("Stepping", 8)]),
     ("capability", &[
@@ -86,6 +86,9 @@ pub fn agent(view: &View, agent: &Agent) -> Value {
         "logical_node_type_id": index, "gpu_index": gpu_index, "uuid": {"bytes": uuid},
         "runtime_visibility": {"hsa": 1, "hip": 1, "rccl": 1, "rocdecode": 1},
     });
+    if agent.simulated {
+        object["simulated"] = json!(true);
+    }
     for list in ["mem_banks", "caches", "io_links"] {
         object[list] = json!([]);
         object[format!("{list}_count")] = json!(0);

@@ -1,0 +1,91 @@
+//! Traces that rocprofv3 and rocprof wrote, read as if they were ours.
+//!
+//! A foreign trace is converted once, into a `.wavetap` file without a name in the temporary folder.
+//! So every command reads one kind of stream, with the order that the model promises, however often
+//! it needs to. `docs/import.md` says what each format keeps.
+
+mod arguments;
+mod catalogue;
+mod csv;
+mod error;
+mod events;
+mod input;
+mod json;
+mod kinds;
+mod limits;
+mod rocpd;
+mod sink;
+mod spill;
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use wavetap_trace::{ReadError, Reader};
+
+pub use self::error::OpenError;
+use self::error::Problem;
+use self::input::{Format, Input};
+use self::sink::Sink;
+
+/// A trace in any format that we read, told from its content.
+pub struct Trace {
+    path: PathBuf,
+    /// In our format, if the file at `path` is not, or cannot be read twice.
+    copy: Option<Arc<File>>,
+}
+
+impl Trace {
+    /// Opens a file, a pipe, or a folder of CSV files. A foreign trace is read whole by this call.
+    pub fn open(path: &Path) -> Result<Self, OpenError> {
+        let scratch = std::env::temp_dir();
+        let mut sink = Sink::new(&scratch);
+        let opened = |copy: Option<File>| Self {
+            path: path.into(),
+            copy: copy.map(Arc::new),
+        };
+        if path.is_dir() {
+            csv::read_folder(path, &mut sink)?;
+        } else {
+            let input = Input::open(path)?;
+            match input.format().map_err(Problem::of(path))? {
+                Format::Wavetap => return Ok(opened(input.into_copy())),
+                Format::Json => json::read(&input, &mut sink),
+                Format::Sqlite => rocpd::read(&input, &mut sink),
+                Format::Text => csv::read_file(&input, &mut sink),
+            }
+            .map_err(Problem::of(path))?;
+        }
+        Ok(opened(Some(sink.finish().map_err(Problem::of(path))?)))
+    }
+
+    /// Whether it was converted. That of a pipe may also be a plain copy of one of ours.
+    pub(crate) fn is_imported(&self) -> bool {
+        self.copy.is_some()
+    }
+
+    /// Streams the records from the first.
+    pub fn records(&self) -> Result<Reader<impl Read + use<>>, ReadError> {
+        let source: Box<dyn Read + Send> = match self.copy.clone() {
+            Some(file) => Box::new(Shared { file, offset: 0 }),
+            None => Box::new(input::open_file(&self.path)?),
+        };
+        Reader::new(source, &self.path)
+    }
+}
+
+/// One of several readers of a file, each with a position of its own.
+struct Shared {
+    file: Arc<File>,
+    offset: u64,
+}
+
+impl Read for Shared {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let count = self.file.read_at(buffer, self.offset)?;
+        self.offset += count as u64;
+        Ok(count)
+    }
+}
