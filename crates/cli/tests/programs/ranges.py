@@ -1,4 +1,5 @@
 """Loads each ROCTx library named, privately as PyTorch does, and uses them all for each line of input."""
+
 import ctypes
 import os
 import sys
@@ -10,7 +11,10 @@ for library in libraries:
     library.roctxRangePop()
 print("ready", os.getpid(), flush=True)
 for line in sys.stdin:
-    ids = [library.roctxRangeStartA(b"copy %d" % index) for index, library in enumerate(libraries)]
+    ids = [
+        library.roctxRangeStartA(b"copy %d" % index)
+        for index, library in enumerate(libraries)
+    ]
     for library, id in reversed(list(zip(libraries, ids))):
         library.roctxRangeStop(ctypes.c_uint64(id))
         assert library.roctxRangePop() == -1

@@ -23,7 +23,9 @@ def main(library, what):
     elif what == "workers":
         for launches, method in enumerate(["fork", "spawn", "forkserver"], 1):
             context = multiprocessing.get_context(method)
-            worker = context.Process(target=work, args=(library, f"launch {launches}\n"))
+            worker = context.Process(
+                target=work, args=(library, f"launch {launches}\n")
+            )
             worker.start()
             worker.join()
             assert worker.exitcode == 0

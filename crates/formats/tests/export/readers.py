@@ -2,8 +2,16 @@
 
 Prints each record as [category, name, start, end], in one JSON array.
 """
-import csv, gzip, json, re, sqlite3, subprocess, sys
+
+import csv
+import gzip
+import json
+import re
+import sqlite3
+import subprocess
+import sys
 from decimal import Decimal
+from pathlib import Path
 
 csv.field_size_limit(1 << 24)
 
@@ -14,22 +22,32 @@ def read_csv(path):
         return
     with open(path, newline="", encoding="utf-8") as file:
         for row in csv.DictReader(file):
-            name = next(row[key] for key in ["Function", "Kernel_Name", "Direction", "Operation"] if key in row)
+            name = next(
+                row[key]
+                for key in ["Function", "Kernel_Name", "Direction", "Operation"]
+                if key in row
+            )
             times = int(row["Start_Timestamp"]), int(row["End_Timestamp"])
             yield category[1].replace("kernel", "kernel_dispatch"), name, *times
 
 
 def read_json(path):
-    [process] = json.load(open(path, encoding="utf-8"))["rocprofiler-sdk-tool"]
+    [process] = json.loads(Path(path).read_text(encoding="utf-8"))[
+        "rocprofiler-sdk-tool"
+    ]
     strings = process["strings"]
     messages = {entry["key"]: entry["value"] for entry in strings["marker_api"]}
     agents = {agent["id"]["handle"] for agent in process["agents"]}
     for category, records in process["buffer_records"].items():
         for record in records:
-            name = strings["buffer_records"][record["kind"]]["operations"][record["operation"]]
+            name = strings["buffer_records"][record["kind"]]["operations"][
+                record["operation"]
+            ]
             if category == "kernel_dispatch":
                 assert record["dispatch_info"]["agent_id"]["handle"] in agents
-                name = process["kernel_symbols"][record["dispatch_info"]["kernel_id"]]["formatted_kernel_name"]
+                name = process["kernel_symbols"][record["dispatch_info"]["kernel_id"]][
+                    "formatted_kernel_name"
+                ]
             elif category == "marker_api":
                 name = messages[record["correlation_id"]["internal"]]
             elif record.get("name"):
@@ -41,38 +59,62 @@ def read_rocpd(path):
     query = sqlite3.connect(path).execute
     assert query("pragma integrity_check").fetchall() == [("ok",)]
     assert query("pragma foreign_key_check").fetchall() == []
-    for (view,) in query("select name from sqlite_master where type = 'view'").fetchall():
+    for (view,) in query(
+        "select name from sqlite_master where type = 'view'"
+    ).fetchall():
         query(f"select * from {view}").fetchall()
-    for kind, name, notes, *times in query("select category, name, extdata, start, end from regions_and_samples"):
+    for kind, name, notes, *times in query(
+        "select category, name, extdata, start, end from regions_and_samples"
+    ):
         api, text = kind.split("_")[0].lower(), json.loads(notes).get("message")
         if text:
             name = text if api == "marker" else f"{name} {text}"
         yield api if api == "ompt" else f"{api}_api", name, *times
     yield from query("select lower(category), name, start, end from kernels")
     yield from query("select lower(category), name, start, end from memory_copies")
-    for kind, action, *times in query("select category, type, start, end from memory_allocations"):
-        action = "ALLOCATE" if (kind, action) == ("MEMORY_ALLOCATION", "ALLOC") else action
+    for kind, action, *times in query(
+        "select category, type, start, end from memory_allocations"
+    ):
+        action = (
+            "ALLOCATE" if (kind, action) == ("MEMORY_ALLOCATION", "ALLOC") else action
+        )
         yield kind.lower(), f"{kind}_{action}", *times
 
 
 def read_chrome(path):
-    for event in json.load(open(path, encoding="utf-8"), parse_float=Decimal)["traceEvents"]:
+    for event in json.loads(
+        Path(path).read_text(encoding="utf-8"), parse_float=Decimal
+    )["traceEvents"]:
         if event["ph"] == "X":
-            yield event["cat"], event["name"], int(event["ts"] * 1000), int((event["ts"] + event["dur"]) * 1000)
+            yield (
+                event["cat"],
+                event["name"],
+                int(event["ts"] * 1000),
+                int((event["ts"] + event["dur"]) * 1000),
+            )
 
 
 def read_rocprof(path):
-    for event in json.load(open(path, encoding="utf-8"))["traceEvents"]:
+    for event in json.loads(Path(path).read_text(encoding="utf-8"))["traceEvents"]:
         if event.get("ph") == "X":
-            yield event["pid"], event["name"], int(event["args"]["BeginNs"]), int(event["args"]["EndNs"])
+            yield (
+                event["pid"],
+                event["name"],
+                int(event["args"]["BeginNs"]),
+                int(event["args"]["EndNs"]),
+            )
 
 
 def read_otf2(path):
-    printed = subprocess.run(["otf2-print", "--warnings-as-errors", path], capture_output=True, check=True)
+    printed = subprocess.run(
+        ["otf2-print", "--warnings-as-errors", path], capture_output=True, check=True
+    )
     assert not printed.stderr, printed.stderr
     event = r'^(ENTER|LEAVE) +(\d+) +(\d+) +Region: "(.*?)" <\d+>\n(?: +ADDITIONAL[^\n]*?"category" <\d+>; STRING; "(\w+)")?'
     stacks = {}
-    for kind, location, time, name, category in re.findall(event, printed.stdout.decode(), re.M | re.S):
+    for kind, location, time, name, category in re.findall(
+        event, printed.stdout.decode(), re.MULTILINE | re.DOTALL
+    ):
         stack = stacks.setdefault(location, [])
         if kind == "ENTER":
             stack.append((category, name, int(time)))
@@ -91,6 +133,7 @@ def read_sql(path):
 
 def read_keys(path):
     """The path and type of every value, with the elements of an array taken together."""
+
     def walk(value, at):
         if isinstance(value, dict):
             for key, inner in value.items():
