@@ -126,7 +126,13 @@ impl Claim {
     /// Gives the file and whether it is new, or `None` if the name is taken.
     fn open(path: &Path, existing: &Existing) -> io::Result<Option<(File, bool)>> {
         let create = || {
-            path.parent().map(fs::create_dir_all).transpose()?;
+            let made = path.parent().map(fs::create_dir_all).transpose();
+            made.map_err(|error| match error.kind() {
+                ErrorKind::AlreadyExists => {
+                    io::Error::new(ErrorKind::NotADirectory, "its folder is a file")
+                }
+                _ => error,
+            })?;
             File::create_new(path)
         };
         // Another process that made the folder may remove it again, if it leaves it empty.

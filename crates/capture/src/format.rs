@@ -38,7 +38,7 @@ impl FromStr for Format {
             .find(|(_, known, _)| known.eq_ignore_ascii_case(name));
         found.map(|&(format, ..)| format).ok_or_else(|| {
             let names = FORMATS.map(|(_, name, _)| name).join(", ");
-            format!("there is no such format\nhelp: use one or more of {names}")
+            format!("there is no such format\nhelp: use one or more of {names}, separated by blanks; a pid goes before -f, and a program after `--`")
         })
     }
 }

@@ -18,7 +18,7 @@ pub struct Switch {
 #[rustfmt::skip]
 pub const SWITCHES: &[Switch] = &[
     Switch { long: "sys-trace", short: Some('s'), variable: None, sources: &[HipRuntime, HipCompiler, HsaCore, HsaAmd, HsaImage, HsaFinalizer, Kernels, Copies, Allocations, Scratch, Markers, Rccl, OpenMp], help: "Everything: all HIP, HSA and RCCL calls, markers, OpenMP, kernels, copies and allocations" },
-    Switch { long: "runtime-trace", short: Some('r'), variable: None, sources: BY_DEFAULT, help: "HIP runtime and RCCL calls, markers, OpenMP, kernels, copies and allocations (the default)" },
+    Switch { long: "runtime-trace", short: Some('r'), variable: None, sources: BY_DEFAULT, help: "HIP runtime and RCCL calls, markers, OpenMP, kernels, copies and allocations (the default of record and of any attach)" },
     Switch { long: "hip-trace", short: None, variable: None, sources: &[HipRuntime, HipCompiler], help: "All HIP calls, without kernels and copies" },
     Switch { long: "hsa-trace", short: None, variable: None, sources: &[HsaCore, HsaAmd, HsaImage, HsaFinalizer], help: "All HSA calls, without kernels and copies" },
     Switch { long: "kokkos-trace", short: None, variable: None, sources: &[Kokkos, Markers], help: "Kokkos regions and kernels, with markers and --kernel-rename (not when attaching)" },

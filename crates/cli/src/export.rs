@@ -65,6 +65,16 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         return Ok(ExitCode::from(2));
     }
 
+    let names = [
+        args.output_directory.to_string_lossy(),
+        args.output_file.as_deref().unwrap_or_default().into(),
+    ];
+    if names.iter().any(|name| has_placeholder(name)) {
+        say(
+            "wavetap: export does not expand placeholders such as %pid%\nhelp: give -d and -o the names themselves\n",
+        );
+        return Ok(ExitCode::from(2));
+    }
     formats.iter().try_for_each(|format| format.check())?;
     let mut taken = BTreeSet::new();
     for trace in &traces {
@@ -137,6 +147,16 @@ pub fn parse_prefix(prefix: &str) -> Result<String, &'static str> {
         return Err("a prefix is the start of a file's name\nhelp: name a folder with -d");
     }
     Ok(prefix.into())
+}
+
+fn has_placeholder(name: &str) -> bool {
+    let parts: Vec<_> = name.split('%').skip(1).collect();
+    let is_key = |part: &&str| {
+        part.starts_with(|c: char| c.is_ascii_lowercase()) && !part.contains([' ', '/'])
+    };
+    parts
+        .split_last()
+        .is_some_and(|(_, between)| between.iter().any(is_key))
 }
 
 /// The trace's name without its extension, or two if the last is `.gz`.

@@ -44,10 +44,20 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    if let Some(code) = compat::run_if_named(&Vec::from_iter(std::env::args_os())) {
+    let words = Vec::from_iter(std::env::args_os());
+    if let Some(code) = compat::run_if_named(&words) {
         return code;
     }
-    let outcome = match Cli::parse_from(tracing::join_boolean_values(std::env::args_os())).command {
+    let cli = Cli::try_parse_from(tracing::join_boolean_values(words.iter().cloned()))
+        .unwrap_or_else(|error| {
+            let lacks_dashes =
+                words.get(1).is_some_and(|word| word == "record") && !words.contains(&"--".into());
+            if error.use_stderr() && lacks_dashes {
+                say("wavetap: put `--` before the program, as in `wavetap record -- ./app`\n");
+            }
+            error.exit()
+        });
+    let outcome = match cli.command {
         Command::Record(args) => record::run(args),
         Command::Attach(args) => attach::run(args),
         Command::Report(args) => report::run(args),

@@ -94,6 +94,9 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
 
 pub fn cannot_run(program: &OsStr, error: &io::Error) -> anyhow::Error {
     let help = match error.kind() {
+        ErrorKind::NotFound if program.as_encoded_bytes().contains(&b'/') => {
+            "check the path, and for a script its first line"
+        }
         ErrorKind::NotFound => "check the name; a program in this folder needs `./` in front",
         _ => "check that it is a program for this machine, and that you may execute it",
     };

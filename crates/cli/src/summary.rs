@@ -66,7 +66,14 @@ pub fn caveats(summary: &Summary) -> String {
         lines += &format!("Lost records: {} {what} ({why})\n", count(lost.count));
     }
     if lines.is_empty() {
-        lines += "Lost records: none\n";
+        let recording = summary.definitions().recording();
+        lines += match recording.filter(|_| summary.duration().is_some()) {
+            None => "Lost records: unknown, since the trace has no end\n",
+            Some(recording) if recording.producer.starts_with("rocprof") => {
+                "Lost records: none that the file reports\n"
+            }
+            Some(_) => "Lost records: none\n",
+        };
     }
     let (dispatches, copies) = (summary.all_dispatches(), summary.all_copies());
     let untimed = listed(&[(dispatches.untimed, DISPATCHES), (copies.untimed, COPIES)]);

@@ -301,7 +301,7 @@ impl<S: Sink> Recorder<S> {
                 "no kernel or copy could be recorded: the program loaded HIP, OpenMP or ROCTx, but no GPU was started"
             }
             (false, false, false) => {
-                "the program never used HIP or HSA, or wavetap could not enter it\nhelp: it cannot enter a static or setuid program, or one started with a cleared environment; try `wavetap attach`"
+                "the program never used HIP or HSA, or wavetap could not enter it\nhelp: it cannot enter a static program; for a setuid one, or one started with a cleared environment, try `wavetap attach`"
             }
         };
         self.out.note(None, reason);

@@ -143,7 +143,7 @@ fn perfetto_and_a_csv_reader_count_what_the_program_and_the_gpu_counted() {
             "select count(*) from slice where category = 'kernel_dispatch' and dur > 0",
             "select count(distinct k.id) from flow join slice c on c.id = slice_out join slice k on k.id = slice_in \
              where c.name = 'hipLaunchKernel' and k.category = 'kernel_dispatch'",
-            "select count(*) from slice",
+            "select count(*) from slice where category != 'memory_allocation'",
         ],
     );
     let trace = out.load();

@@ -349,6 +349,33 @@ fn an_empty_or_cut_trace_says_so() {
 }
 
 #[test]
+fn a_row_of_totals_is_refused_and_a_copied_file_counts_once() {
+    let folder = Folder::new();
+    let rows = "Kernel_Name,Start_Timestamp,End_Timestamp\nscale,10,30\nscale,40,50\n";
+    fs::write(folder.path("totals.csv"), format!("{rows},50,80\n")).unwrap();
+    let refused = folder.run("wavetap report totals.csv");
+    assert_eq!(refused.status.code(), Some(1));
+    assert!(refused.stderr.contains("line 4") && refused.stderr.contains("totals"));
+
+    fs::create_dir(folder.path("run")).unwrap();
+    for name in ["run/a_kernel_trace.csv", "run/a_kernel_trace (1).csv"] {
+        fs::write(folder.path(name), rows).unwrap();
+    }
+    let report = folder.run("wavetap report run").assert_success();
+    assert!(
+        report.stdout.contains("Recorded 2 kernel dispatches")
+            && report.stdout.contains("copies of another")
+    );
+    assert_eq!(
+        folder
+            .run("wavetap export run -f csv -d %pid%")
+            .status
+            .code(),
+        Some(2)
+    );
+}
+
+#[test]
 fn a_foreign_trace_is_reported_and_exported_but_never_replaced() {
     let folder = Folder::new();
     let original = "Kernel_Name,Start_Timestamp,End_Timestamp,Remark\nscale,10,30,slow\n";
@@ -358,7 +385,7 @@ fn a_foreign_trace_is_reported_and_exported_but_never_replaced() {
     let report = folder.run("wavetap report run").assert_success();
     assert!(report.stdout.contains("1 kernel dispatch") && report.stdout.contains(note));
     let export = folder
-        .run("gzip < run/*.csv > a.csv.gz; wavetap export a.csv.gz -f csv run -d out")
+        .run("gzip -c run/*.csv > a.csv.gz; wavetap export a.csv.gz -f csv run -d out")
         .assert_success();
     assert!(export.stderr.contains(note));
     assert_eq!(

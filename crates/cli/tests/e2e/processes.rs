@@ -142,25 +142,20 @@ fn a_target_that_scribbles_over_the_shared_memory_harms_only_its_own_trace() {
 
 #[test]
 fn a_library_may_use_the_gpu_in_its_constructor() {
-    let toolchain = Toolchain::get();
-    let library = toolchain.hip_program(
-        program_source("eager_library.hip"),
-        &[toolchain.arch()],
-        &["-shared", "-fPIC"],
+    let flags = ["-shared", "-fPIC", "-DAT_LOAD"];
+    let library = Toolchain::get().hsa_program(program_source("raw_queue.c"), &flags);
+    let mut job = Job::of(
+        &crate::attach::late_loader(),
+        Mode::Launched,
+        &["--kernel-trace", "--hsa-core-trace"],
     );
-    let loader = crate::attach::late_loader();
-    let mut job = Job::of(&loader, Mode::Launched, &["--memory-copy-trace"]);
     job.program.child.send_line(library.to_str().unwrap());
     job.program.await_ready();
-    let trace = job.finish();
-    trace.assert_complete();
     assert_eq!(
-        trace
-            .copies
-            .iter()
-            .filter(|copy| copy.bytes == 65536)
-            .count(),
-        2
+        job.finish()
+            .calls_of("hsa_queue_store_write_index_screlease")
+            .len(),
+        3
     );
 }
 

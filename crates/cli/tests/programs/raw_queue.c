@@ -78,6 +78,17 @@ static void submit(const char* way, int count) {
   }
 }
 
+#ifdef AT_LOAD
+// As a library, it uses the GPU while the loader's lock is held.
+__attribute__((constructor)) static void submit_at_load(void) {
+  start();
+  hsa_signal_store_relaxed(completion, 3);
+  submit("store", 3);
+  while (hsa_signal_wait_scacquire(completion, HSA_SIGNAL_CONDITION_EQ, 0, UINT64_MAX, HSA_WAIT_STATE_BLOCKED) != 0) {
+  }
+}
+#endif
+
 int main(void) {
   setvbuf(stdout, NULL, _IOLBF, 0);
   start();

@@ -6,7 +6,8 @@ mod numbers;
 mod rows;
 mod tables;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::hash::{DefaultHasher, Hasher};
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
@@ -67,7 +68,7 @@ pub fn read_folder(folder: &Path, sink: &mut Sink) -> Result<(), OpenError> {
     );
     tables.sort();
     let has_kernels = tables.iter().any(|&(table, _)| table == Table::Kernels);
-    let mut runs = BTreeMap::new();
+    let (mut runs, mut seen) = (BTreeMap::new(), BTreeSet::new());
     for (table, path) in &tables {
         match table {
             Table::Statistics => sink.leave_out("files of statistics", 1),
@@ -77,6 +78,11 @@ pub fn read_folder(folder: &Path, sink: &mut Sink) -> Result<(), OpenError> {
             }
             _ => {
                 let (input, prefix) = (Input::open(path)?, prefix(path));
+                let mark = fingerprint(&input).map_err(Problem::of(path))?;
+                if !seen.insert((path.parent(), prefix.clone(), mark)) {
+                    sink.leave_out("files that are copies of another", 1);
+                    continue;
+                }
                 let run = runs
                     .entry((path.parent(), prefix.clone()))
                     .or_insert_with(|| run(&prefix));
@@ -86,6 +92,14 @@ pub fn read_folder(folder: &Path, sink: &mut Sink) -> Result<(), OpenError> {
         }
     }
     Ok(())
+}
+
+/// Equal for a file and its copy. Two real traces differ in their first rows, which hold times.
+fn fingerprint(input: &Input) -> Result<(u64, u64), Problem> {
+    let (mut start, mut hasher) = (Vec::new(), DefaultHasher::new());
+    input.text()?.take(1 << 20).read_to_end(&mut start)?;
+    hasher.write(&start);
+    Ok((input.path().metadata()?.len(), hasher.finish()))
 }
 
 /// The plain files, without hidden ones. Links to folders are not followed.

@@ -51,6 +51,18 @@ impl Run {
         if table == Table::Agents {
             return self.add_agent(row, process, sink).map(|()| None);
         }
+        let subject = match table {
+            Table::Calls => None,
+            Table::Kernels | Table::LegacyKernels => Some("Kernel_Name"),
+            Table::Copies => Some("Direction"),
+            _ => Some("Operation"),
+        };
+        if let Some(column) = subject.filter(|column| row.word(column).is_empty()) {
+            return Err(Problem::invalid(
+                format!("{column} is empty, so the row is no event"),
+                "delete any row of totals that a spreadsheet added",
+            ));
+        }
         let common = Common {
             process,
             tid: row.small("Thread_Id|tid")?,
