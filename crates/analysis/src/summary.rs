@@ -85,6 +85,11 @@ impl Summary {
         self.end?.checked_sub(self.definitions.recording()?.start)
     }
 
+    /// False for a trace that was cut, or is still being written.
+    pub fn has_end(&self) -> bool {
+        self.end.is_some()
+    }
+
     /// The processes that have at least one event.
     pub fn active_processes(&self) -> &BTreeSet<ProcessKey> {
         &self.active

@@ -67,12 +67,12 @@ pub fn caveats(summary: &Summary) -> String {
     }
     if lines.is_empty() {
         let recording = summary.definitions().recording();
-        lines += match recording.filter(|_| summary.duration().is_some()) {
-            None => "Lost records: unknown, since the trace has no end\n",
+        lines += match recording {
+            _ if !summary.has_end() => "Lost records: unknown, since the trace has no end\n",
             Some(recording) if recording.producer.starts_with("rocprof") => {
                 "Lost records: none that the file reports\n"
             }
-            Some(_) => "Lost records: none\n",
+            _ => "Lost records: none\n",
         };
     }
     let (dispatches, copies) = (summary.all_dispatches(), summary.all_copies());
