@@ -13,17 +13,17 @@ struct Range {
 };
 
 __global__ void update(unsigned* values, unsigned seed, bool square) {
-  unsigned& value = values[threadIdx.x];
-  value = square ? value * value : seed + threadIdx.x;
+  unsigned index = blockIdx.x * blockDim.x + threadIdx.x;
+  values[index] = square ? values[index] * values[index] : seed + index;
 }
 
 struct Ranges {
-  static constexpr unsigned count = 256;
+  static constexpr unsigned count = 8192, block = 256;
   DeviceArray<unsigned> device{count};
 
   void phase(const char* name, unsigned seed, bool square) {
     Range range(name);
-    update<<<1, count>>>(device.data, seed, square);
+    update<<<count / block, block>>>(device.data, seed, square);
     launched();
   }
 

@@ -13,6 +13,16 @@ use crate::codegen;
 
 const PYTHON_LINTERS: &[&str] = &["mypy==2.5.0", "ruff==0.17.8"];
 
+/// Programs for the unpacked ROCm 7 have a run path to it, and to a newer C library. That outranks
+/// `LD_LIBRARY_PATH`, through which some tests swap in an edited runtime, and does not reach the
+/// libraries of LLVM 19's OpenMP.
+const NOT_ON_UNPACKED_ROCM: &[&str] = &[
+    "loading::a_private_copy_of_the_runtime",
+    "loading::a_runtime_whose_tables_are_not_recognised",
+    "loading::functions_without_a_wrapper",
+    "openmp::",
+];
+
 pub fn test() -> Result<()> {
     let toolchain = set_up();
     for (subcommand, component) in [("fmt", "rustfmt"), ("clippy", "clippy")] {
@@ -47,7 +57,15 @@ pub fn soak() -> Result<()> {
                 let versions: Vec<_> = versions.lines().collect();
                 say(format_args!("its packages: {}", versions.join(", ")));
             }
-            cargo_test(&other, &["--test", "e2e"])?;
+            let mut arguments = vec!["--test", "e2e", "--"];
+            if route == Route::Experimental {
+                arguments.extend(
+                    NOT_ON_UNPACKED_ROCM
+                        .iter()
+                        .flat_map(|test| ["--skip", test]),
+                );
+            }
+            cargo_test(&other, &arguments)?;
         }
     } else {
         say("skipping the tests on other releases of ROCm: installing them needs apt-get");

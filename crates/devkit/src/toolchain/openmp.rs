@@ -1,15 +1,13 @@
 //! Builds OpenMP programs. They find the OpenMP runtimes with no environment variable set.
 
-use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
-use super::{Route, Toolchain, Version, locate};
+use super::{Toolchain, Version, locate};
 use crate::compile::Build;
 use crate::install::install_missing;
 use crate::or_panic;
-use crate::paths::fill_once;
 
 /// Which compiler and runtime to build OpenMP code with.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -70,33 +68,15 @@ impl Toolchain {
         if self.version < Version(6, 0) {
             flags.push("-mcode-object-version=4".into());
         }
-        Ok(build.flags(flags).flags(self.loader_flags()))
+        Ok(build.flags(flags))
     }
 
     /// What a user of offloading sets: where HSA is, and that the host is no substitute for the GPU.
     /// The offload runtime opens HSA by its bare name, so the program's own search path does not count.
-    pub fn offload_environment(&self) -> [(&str, OsString); 2] {
-        let folder = match self.route {
-            Route::Experimental => or_panic(self.folder_with_only_hsa()),
-            _ => self.library_dir.clone(),
-        };
+    pub fn offload_environment(&self) -> [(&str, &std::ffi::OsStr); 2] {
         [
-            ("LD_LIBRARY_PATH", folder.into()),
-            ("OMP_TARGET_OFFLOAD", "mandatory".into()),
+            ("LD_LIBRARY_PATH", self.library_dir.as_os_str()),
+            ("OMP_TARGET_OFFLOAD", "mandatory".as_ref()),
         ]
-    }
-
-    /// An unpacked runtime lies beside a C library that the machine's own programs cannot load.
-    fn folder_with_only_hsa(&self) -> Result<PathBuf> {
-        const NAME: &str = "libhsa-runtime64.so";
-        let folder = self.library_dir.join("only-hsa");
-        fill_once(&folder, NAME, || {
-            std::fs::create_dir_all(&folder)?;
-            Ok(std::os::unix::fs::symlink(
-                format!("../{NAME}.1"),
-                folder.join(NAME),
-            )?)
-        })?;
-        Ok(folder)
     }
 }
