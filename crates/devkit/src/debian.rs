@@ -1,4 +1,4 @@
-//! Single packages from another Debian suite, unpacked into a folder. The system is not touched.
+//! Packages from another Debian suite, unpacked into a folder. The system is not touched.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -35,8 +35,63 @@ pub fn debian_package(suite: &str, package: &str) -> PathBuf {
     or_panic(unpack().with_context(|| format!("cannot unpack {package} from Debian {suite}")))
 }
 
+/// In a [`Tree`], lists each package and its version, since sid and experimental change without notice.
+pub(crate) const MANIFEST: &str = "versions";
+
+/// Packages that are unpacked together, with the C library that they need.
+pub(crate) struct Tree {
+    /// In the cache folder.
+    pub folder: &'static str,
+    pub description: &'static str,
+    /// A package comes from the first, unless it is named as `PACKAGE/SUITE`.
+    pub suites: &'static [&'static str],
+    /// Unpacked with all that they depend on.
+    pub whole: &'static [&'static str],
+    pub alone: &'static [&'static str],
+}
+
+impl Tree {
+    /// Gives the folder that holds `usr` and the [`MANIFEST`].
+    pub fn unpack(&self) -> Result<PathBuf> {
+        let root = cache_dir()?.join(self.folder);
+        fill_once(&root, MANIFEST, || {
+            let (what, place) = (self.description, root.display());
+            say(format_args!("unpacking {what} into {place}"));
+            let apt = root.join("apt");
+            let mut versions = Vec::new();
+            for package in self.download(&apt)? {
+                let dpkg = |action| {
+                    let mut dpkg = Command::new("dpkg-deb");
+                    dpkg.arg(action).arg(&package);
+                    dpkg
+                };
+                output_of(dpkg("--extract").arg(&root))?;
+                versions.push(output_of(&mut dpkg("--show"))?.replace('\t', " "));
+            }
+            fs::remove_dir_all(apt)?;
+            // libLLVM has the run path `$ORIGIN/../lib`, which hides the program's from its libraries.
+            std::os::unix::fs::symlink("x86_64-linux-gnu", root.join("usr/lib/lib"))?;
+            versions.sort();
+            Ok(fs::write(root.join(MANIFEST), versions.concat())?)
+        })?;
+        Ok(root.canonicalize()?)
+    }
+
+    /// Gives the package files, which are in `folder`.
+    fn download(&self, folder: &Path) -> Result<Vec<PathBuf>> {
+        let apt = PrivateApt::new(folder, self.suites)?;
+        let release = format!("--target-release={}", self.suites[0]);
+        let fetch = ["install", "--download-only", "--no-install-recommends"];
+        apt.get(&[&fetch[..], &[&release]].concat(), self.whole)?;
+        if !self.alone.is_empty() {
+            apt.get(&["download"], self.alone)?;
+        }
+        apt.downloads()
+    }
+}
+
 /// An apt with its own sources, lists and status, all in one folder.
-pub(crate) struct PrivateApt(PathBuf);
+struct PrivateApt(PathBuf);
 
 impl PrivateApt {
     /// Fetches the lists of these suites.

@@ -11,11 +11,13 @@ mod compile;
 mod debian;
 mod gpu;
 mod install;
+pub mod llama;
 mod paths;
 pub mod perfetto;
 mod python;
 mod sys;
 mod toolchain;
+pub mod triton;
 
 pub use child::{Child, Finished, run};
 pub use compile::{c_library, c_program};

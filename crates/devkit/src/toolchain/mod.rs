@@ -12,7 +12,7 @@ use anyhow::{Context, Result, ensure};
 
 pub use self::openmp::OpenMp;
 use crate::compile::Build;
-use crate::or_panic;
+use crate::{debian, or_panic};
 
 /// Where a toolchain comes from, in order of preference.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -23,7 +23,7 @@ pub enum Route {
     Conda,
     /// The distribution's packages, however old.
     Distribution,
-    /// ROCm 7 from Debian experimental, unpacked with its own C library. It is never chosen unasked.
+    /// ROCm 7 from Debian experimental, unpacked with its own C library. It is never the usual one.
     Experimental,
 }
 
@@ -89,6 +89,16 @@ impl Toolchain {
         chosen.as_ref().unwrap_or_else(|error| panic!("{error}"))
     }
 
+    /// The usual toolchain if it [supports](Self::supports) `arch`, and else ROCm 7 from Debian
+    /// experimental.
+    pub fn for_arch(arch: &str) -> &'static Self {
+        static NEWEST: OnceLock<Toolchain> = OnceLock::new();
+        if Self::get().supports(arch) {
+            return Self::get();
+        }
+        NEWEST.get_or_init(|| or_panic(Self::by_route(Route::Experimental)))
+    }
+
     /// Finds or installs the toolchain of one route.
     pub fn by_route(route: Route) -> Result<Self> {
         locate::by_route(route)
@@ -135,7 +145,7 @@ impl Toolchain {
     /// The file that lists the version of each package, where the route does not fix them.
     pub fn manifest(&self) -> Option<PathBuf> {
         let unpacked = self.route == Route::Experimental;
-        unpacked.then(|| self.hip_root.with_file_name(experimental::MANIFEST))
+        unpacked.then(|| self.hip_root.with_file_name(debian::MANIFEST))
     }
 
     /// What a program must be linked with to load the runtime, also by `dlopen`. It is empty
