@@ -10,7 +10,7 @@ use crate::target::Target;
 pub struct Instruction {
     target: Target,
     opcode: &'static Opcode,
-    bits: u64,
+    bits: u128,
     size: u8,
 }
 
@@ -26,23 +26,32 @@ pub enum DecodeError {
 const SADDR_OFF: u32 = 0x7f;
 
 impl Instruction {
-    pub const MAX_SIZE: usize = 8;
+    pub const MAX_SIZE: usize = 16;
 
     /// Decodes the instruction at the start of `bytes`.
     pub fn decode(bytes: &[u8], target: Target) -> Result<Instruction, DecodeError> {
         let word = u32::from_le_bytes(*bytes.first_chunk().ok_or(DecodeError::Truncated)?);
+        let mut padded = [0; Self::MAX_SIZE];
+        let available = bytes.len().min(Self::MAX_SIZE);
+        padded[..available].copy_from_slice(&bytes[..available]);
+        let bits = u128::from_le_bytes(padded);
+
         let invalid = DecodeError::Invalid { word, target };
-        let opcode = LAYOUTS
-            .iter()
+        let layouts = LAYOUTS.iter();
+        let mut opcodes = layouts
             .filter(|layout| word & layout.mask == layout.prefix)
-            .find_map(|layout| {
-                Opcode::find(
-                    target,
-                    layout.encoding,
-                    layout.opcode.get(word.into()) as u16,
-                )
-            })
-            .ok_or(invalid)?;
+            .filter_map(|layout| {
+                Opcode::find(target, layout.encoding, layout.opcode.get(bits) as u16)
+            });
+        // Unless a whole product follows, `v_mfma_ld_scale_b32` stands alone.
+        let complete = |opcode: &&Opcode| {
+            let form = opcode.form;
+            form.encoding != Encoding::MfmaScale || bits & form.fixed_mask == form.fixed_bits
+        };
+        let opcode = opcodes.find(complete).ok_or(invalid)?;
+        if opcode.name == "v_mfma_ld_scale_b32" && available < Self::MAX_SIZE {
+            return Err(DecodeError::Truncated);
+        }
 
         let form = opcode.form;
         let mut instruction = Instruction {
@@ -58,11 +67,15 @@ impl Instruction {
             }
             _ => false,
         };
-        if form.encoding.layout().bytes == 8 || form.slots.iter().any(is_literal) {
-            let both = bytes.first_chunk().ok_or(DecodeError::Truncated)?;
-            instruction.bits = u64::from_le_bytes(*both);
-            instruction.size = 8;
+        let size = match form.encoding.layout().bytes {
+            4 if form.slots.iter().any(is_literal) => 8,
+            size => size,
+        };
+        if available < size.into() {
+            return Err(DecodeError::Truncated);
         }
+        instruction.bits = bits & u128::MAX >> (128 - 8 * u32::from(size));
+        instruction.size = size;
 
         let valid = instruction.bits & form.fixed_mask == form.fixed_bits
             && instruction
@@ -128,6 +141,13 @@ impl Instruction {
             Encoding::Scratch | Encoding::Global => sign_extend(self.field(Field::Offset), 13),
             _ => self.field(Field::Offset) as i32,
         }
+    }
+
+    /// The function that `v_bitop3` computes. Bit `4a + 2b + c` is its value for these source bits.
+    pub fn truth_table(&self) -> u8 {
+        let parts = [(Field::Table0, 0), (Field::Table3, 3), (Field::Table6, 6)];
+        let parts = parts.map(|(field, shift)| self.modifier(field) << shift);
+        parts.iter().sum::<u32>() as u8
     }
 
     /// Where a branch or `s_call_b64` at `address` goes.
@@ -207,9 +227,20 @@ impl Instruction {
             Field::Src1 => self.has(Field::Acc1),
             // The third source of a sparse product holds indices, not the accumulator.
             Field::Src2 if self.name().starts_with("v_smfmac") => false,
+            Field::Scale0 | Field::Scale1 => false,
             _ => self.has(Field::Acc),
         };
-        Operand::vector(self.field(slot.field) as u8, slot.dwords, accumulator)
+        // Here Cbsz and Blgp choose the factors' formats: two of 8 bits, two of 6 and one of 4.
+        let format = match slot.field {
+            Field::Src0 => self.modifier(Field::Cbsz),
+            Field::Src1 => self.modifier(Field::Blgp),
+            _ => 0,
+        };
+        let dwords = match format {
+            2..=4 if self.name().ends_with("f8f6f4") => [6, 6, 4][format as usize - 2],
+            _ => slot.dwords,
+        };
+        Operand::vector(self.field(slot.field) as u8, dwords, accumulator)
     }
 
     fn address(&self, slot: Slot) -> Option<Operand> {

@@ -8,7 +8,7 @@
 pub enum Encoding {
     Sop1, Sopc, Sopp, Sopk, Sop2, Smem,
     Vop1Sdwa, Vop1Dpp, Vop1, VopcSdwa, Vopc, Vop2Sdwa, Vop2Dpp, Vop2,
-    Vop3p, Mfma, Vop3, Vop3b,
+    MfmaScale, Vop3p, Mfma, Vop3, Vop3b,
     Ds, Flat, Scratch, Global, Mubuf, Mtbuf, Mimg,
 }
 
@@ -18,11 +18,13 @@ pub enum Encoding {
 pub enum Field {
     // Operands.
     Dst, Sdst, Src0, Src1, Src2, Imm, Address, Data, Data1, Saddr, Base, Resource, Sampler, Soffset,
+    Scale0, Scale1,
     // Modifiers of one source, and bits that choose a register file.
     Neg0, Neg1, Neg2, Abs0, Abs1, Abs2, Sext0, Sext1, Sext2,
     Scalar0, Scalar1, ExplicitSdst, Acc, Acc0, Acc1,
     // Modifiers of the vector ALU.
     Clamp, Omod, OpSel, OpSelHi, OpSelHi2, NegLo, NegHi, Cbsz, Abid, Blgp,
+    Table0, Table3, Table6, FetchInactive,
     DstSel, DstUnused, Src0Sel, Src1Sel, DppControl, RowMask, BankMask, BoundControl,
     // Modifiers of memory instructions. From gfx942 on, Glc, Slc and Scc are spelled sc0, nt and sc1.
     Offset, Glc, Slc, Scc, Lds, Gds, Idxen, Offen, Format, HasImm, HasSoffset, HasAddress,
@@ -37,16 +39,16 @@ pub struct Span {
 }
 
 impl Span {
-    pub const fn mask(self) -> u64 {
+    pub const fn mask(self) -> u128 {
         ((1 << self.width) - 1) << self.low
     }
 
-    pub const fn get(self, bits: u64) -> u32 {
+    pub const fn get(self, bits: u128) -> u32 {
         ((bits & self.mask()) >> self.low) as u32
     }
 
-    pub const fn set(self, bits: u64, value: u32) -> u64 {
-        bits & !self.mask() | (value as u64) << self.low & self.mask()
+    pub const fn set(self, bits: u128, value: u32) -> u128 {
+        bits & !self.mask() | (value as u128) << self.low & self.mask()
     }
 }
 
@@ -130,6 +132,10 @@ layouts! {
          DppControl 40:9, RowMask 60:4, BankMask 56:4, BoundControl 51:1];
     Vop2 4, 0x0000_0000 / 0x8000_0000, 25:6 < 62, [Dst 17:8, Src0 0:9, Src1 9:8] [];
 
+    // `v_mfma_ld_scale_b32` and the product that it scales, which hardware issues as one.
+    MfmaScale 16, 0xd3ac_0000 / 0xffff_0000, 80:7 < 128,
+        [Dst 64:8, Src0 96:9, Src1 105:9, Src2 114:9, Scale0 32:9, Scale1 41:9]
+        [Acc 79:1, Acc0 123:1, Acc1 124:1, OpSel 11:2, OpSelHi 59:2, Cbsz 72:3, Blgp 125:3];
     Vop3p 8, 0xd380_0000 / 0xff80_0000, 16:7 < 128, [Dst 0:8, Src0 32:9, Src1 41:9, Src2 50:9]
         [Neg0 61:1, Neg1 62:1, Neg2 63:1, Abs0 8:1, Abs1 9:1, Abs2 10:1,
          OpSel 11:3, OpSelHi 59:2, OpSelHi2 14:1, NegLo 61:3, NegHi 8:3, Clamp 15:1];
@@ -137,7 +143,8 @@ layouts! {
         [Acc 15:1, Acc0 59:1, Acc1 60:1, Cbsz 8:3, Abid 11:4, Blgp 61:3];
     Vop3 8, 0xd000_0000 / 0xfc00_0000, 16:10 < 896, [Dst 0:8, Src0 32:9, Src1 41:9, Src2 50:9]
         [Neg0 61:1, Neg1 62:1, Neg2 63:1, Sext0 61:1, Sext1 62:1, Sext2 63:1, Abs0 8:1, Abs1 9:1, Abs2 10:1,
-         OpSel 11:4, Clamp 15:1, Omod 59:2];
+         Table0 61:3, Table3 8:3, Table6 59:2, OpSel 11:4, BoundControl 12:1, FetchInactive 11:1,
+         Clamp 15:1, Omod 59:2];
     Vop3b 8, 0xd000_0000 / 0xfc00_0000, 16:10 < 896, [Dst 0:8, Sdst 8:7, Src0 32:9, Src1 41:9, Src2 50:9]
         [Neg0 61:1, Neg1 62:1, Neg2 63:1, Clamp 15:1, Omod 59:2];
 

@@ -28,8 +28,8 @@ pub struct Form {
     /// The modifiers that have an effect.
     pub modifiers: &'static [Field],
     /// An instruction is valid only if `bits & fixed_mask == fixed_bits`.
-    pub fixed_mask: u64,
-    pub fixed_bits: u64,
+    pub fixed_mask: u128,
+    pub fixed_bits: u128,
 }
 
 /// The place of one operand.
@@ -154,8 +154,8 @@ pub(crate) const fn form(
     suffix: &'static str,
     slots: &'static [Slot],
     modifiers: &'static [Field],
-    fixed_mask: u64,
-    fixed_bits: u64,
+    fixed_mask: u128,
+    fixed_bits: u128,
 ) -> Form {
     Form {
         encoding,

@@ -326,6 +326,8 @@ pub static OPCODES: &[Opcode] = &[
     opcode("v_cvt_norm_i16_f16", 77, T::ALL, &VOP1SDWA_V_CVT_U32_F32),
     opcode("v_cvt_norm_u16_f16", 78, T::ALL, &VOP1SDWA_V_CVT_U32_F32),
     opcode("v_sat_pk_u8_i16", 79, T::ALL, &VOP1SDWA_V_MOV_B32),
+    opcode("v_prng_b32", 88, T::of(&[crate::Target::Gfx950]), &VOP1SDWA_V_MOV_B32),
+    opcode("v_cvt_f32_bf16", 91, T::of(&[crate::Target::Gfx950]), &VOP1SDWA_V_CVT_F16_F32),
     opcode("v_nop", 0, T::ALL, &VOP1DPP_V_NOP),
     opcode("v_mov_b32", 1, T::ALL, &VOP1DPP_V_MOV_B32),
     opcode("v_cvt_i32_f64", 3, T::ALL, &VOP1DPP_V_CVT_I32_F64),
@@ -378,7 +380,7 @@ pub static OPCODES: &[Opcode] = &[
     opcode("v_frexp_exp_i32_f32", 51, T::ALL, &VOP1DPP_V_CVT_U32_F32),
     opcode("v_frexp_mant_f32", 52, T::ALL, &VOP1DPP_V_CVT_U32_F32),
     opcode("v_screen_partition_4se_b32", 55, T::ALL, &VOP1DPP_V_MOV_B32),
-    opcode("v_mov_b64", 56, T::of(&[crate::Target::Gfx942]), &VOP1DPP_V_MOV_B64),
+    opcode("v_mov_b64", 56, T::of(&[crate::Target::Gfx942, crate::Target::Gfx950]), &VOP1DPP_V_MOV_B64),
     opcode("v_cvt_f16_u16", 57, T::ALL, &VOP1DPP_V_MOV_B32),
     opcode("v_cvt_f16_i16", 58, T::ALL, &VOP1DPP_V_MOV_B32),
     opcode("v_cvt_u16_f16", 59, T::ALL, &VOP1DPP_V_CVT_U32_F32),
@@ -402,10 +404,12 @@ pub static OPCODES: &[Opcode] = &[
     opcode("v_cvt_norm_i16_f16", 77, T::ALL, &VOP1DPP_V_CVT_U32_F32),
     opcode("v_cvt_norm_u16_f16", 78, T::ALL, &VOP1DPP_V_CVT_U32_F32),
     opcode("v_sat_pk_u8_i16", 79, T::ALL, &VOP1DPP_V_MOV_B32),
-    opcode("v_cvt_f32_fp8", 84, T::of(&[crate::Target::Gfx942]), &VOP1DPP_V_MOV_B32),
-    opcode("v_cvt_f32_bf8", 85, T::of(&[crate::Target::Gfx942]), &VOP1DPP_V_MOV_B32),
-    opcode("v_cvt_pk_f32_fp8", 86, T::of(&[crate::Target::Gfx942]), &VOP1DPP_V_CVT_F64_I32),
-    opcode("v_cvt_pk_f32_bf8", 87, T::of(&[crate::Target::Gfx942]), &VOP1DPP_V_CVT_F64_I32),
+    opcode("v_cvt_f32_fp8", 84, T::of(&[crate::Target::Gfx942, crate::Target::Gfx950]), &VOP1DPP_V_MOV_B32),
+    opcode("v_cvt_f32_bf8", 85, T::of(&[crate::Target::Gfx942, crate::Target::Gfx950]), &VOP1DPP_V_MOV_B32),
+    opcode("v_cvt_pk_f32_fp8", 86, T::of(&[crate::Target::Gfx942, crate::Target::Gfx950]), &VOP1DPP_V_CVT_F64_I32),
+    opcode("v_cvt_pk_f32_bf8", 87, T::of(&[crate::Target::Gfx942, crate::Target::Gfx950]), &VOP1DPP_V_CVT_F64_I32),
+    opcode("v_prng_b32", 88, T::of(&[crate::Target::Gfx950]), &VOP1DPP_V_MOV_B32),
+    opcode("v_cvt_f32_bf16", 91, T::of(&[crate::Target::Gfx950]), &VOP1DPP_V_CVT_U32_F32),
     opcode("v_nop", 0, T::ALL, &VOP1_V_NOP),
     opcode("v_mov_b32", 1, T::ALL, &VOP1_V_MOV_B32),
     opcode("v_readfirstlane_b32", 2, T::ALL, &VOP1_V_READFIRSTLANE_B32),
@@ -460,7 +464,7 @@ pub static OPCODES: &[Opcode] = &[
     opcode("v_frexp_mant_f32", 52, T::ALL, &VOP1_V_MOV_B32),
     opcode("v_clrexcp", 53, T::ALL, &VOP1_V_NOP),
     opcode("v_screen_partition_4se_b32", 55, T::ALL, &VOP1_V_MOV_B32),
-    opcode("v_mov_b64", 56, T::of(&[crate::Target::Gfx942]), &VOP1_V_TRUNC_F64),
+    opcode("v_mov_b64", 56, T::of(&[crate::Target::Gfx942, crate::Target::Gfx950]), &VOP1_V_TRUNC_F64),
     opcode("v_cvt_f16_u16", 57, T::ALL, &VOP1_V_CVT_F16_U16),
     opcode("v_cvt_f16_i16", 58, T::ALL, &VOP1_V_CVT_F16_U16),
     opcode("v_cvt_u16_f16", 59, T::ALL, &VOP1_V_CVT_F32_F16),
@@ -486,10 +490,14 @@ pub static OPCODES: &[Opcode] = &[
     opcode("v_sat_pk_u8_i16", 79, T::ALL, &VOP1_V_MOV_B32),
     opcode("v_swap_b32", 81, T::ALL, &VOP1_V_SWAP_B32),
     opcode("v_accvgpr_mov_b32", 82, T::ALL, &VOP1_V_ACCVGPR_MOV_B32),
-    opcode("v_cvt_f32_fp8", 84, T::of(&[crate::Target::Gfx942]), &VOP1_V_MOV_B32),
-    opcode("v_cvt_f32_bf8", 85, T::of(&[crate::Target::Gfx942]), &VOP1_V_MOV_B32),
-    opcode("v_cvt_pk_f32_fp8", 86, T::of(&[crate::Target::Gfx942]), &VOP1_V_CVT_F64_I32),
-    opcode("v_cvt_pk_f32_bf8", 87, T::of(&[crate::Target::Gfx942]), &VOP1_V_CVT_F64_I32),
+    opcode("v_cvt_f32_fp8", 84, T::of(&[crate::Target::Gfx942, crate::Target::Gfx950]), &VOP1_V_MOV_B32),
+    opcode("v_cvt_f32_bf8", 85, T::of(&[crate::Target::Gfx942, crate::Target::Gfx950]), &VOP1_V_MOV_B32),
+    opcode("v_cvt_pk_f32_fp8", 86, T::of(&[crate::Target::Gfx942, crate::Target::Gfx950]), &VOP1_V_CVT_F64_I32),
+    opcode("v_cvt_pk_f32_bf8", 87, T::of(&[crate::Target::Gfx942, crate::Target::Gfx950]), &VOP1_V_CVT_F64_I32),
+    opcode("v_prng_b32", 88, T::of(&[crate::Target::Gfx950]), &VOP1_V_MOV_B32),
+    opcode("v_permlane16_swap_b32", 89, T::of(&[crate::Target::Gfx950]), &VOP1_V_MOV_B32),
+    opcode("v_permlane32_swap_b32", 90, T::of(&[crate::Target::Gfx950]), &VOP1_V_MOV_B32),
+    opcode("v_cvt_f32_bf16", 91, T::of(&[crate::Target::Gfx950]), &VOP1_V_MOV_B32),
     opcode("v_cmp_class_f32", 16, T::ALL, &VOPCSDWA_V_CMP_CLASS_F32),
     opcode("v_cmpx_class_f32", 17, T::ALL, &VOPCSDWA_V_CMP_CLASS_F32),
     opcode("v_cmp_class_f16", 20, T::ALL, &VOPCSDWA_V_CMP_CLASS_F32),
@@ -868,6 +876,7 @@ pub static OPCODES: &[Opcode] = &[
     opcode("v_add_u32", 52, T::ALL, &VOP2SDWA_V_MUL_I32_I24),
     opcode("v_sub_u32", 53, T::ALL, &VOP2SDWA_V_MUL_I32_I24),
     opcode("v_subrev_u32", 54, T::ALL, &VOP2SDWA_V_MUL_I32_I24),
+    opcode("v_pk_fmac_f16", 60, T::ALL, &VOP2SDWA_V_PK_FMAC_F16),
     opcode("v_xnor_b32", 61, T::ALL, &VOP2SDWA_V_MUL_I32_I24),
     opcode("v_cndmask_b32", 0, T::ALL, &VOP2DPP_V_CNDMASK_B32),
     opcode("v_add_f32", 1, T::ALL, &VOP2DPP_V_ADD_F32),
@@ -891,6 +900,7 @@ pub static OPCODES: &[Opcode] = &[
     opcode("v_and_b32", 19, T::ALL, &VOP2DPP_V_MUL_I32_I24),
     opcode("v_or_b32", 20, T::ALL, &VOP2DPP_V_MUL_I32_I24),
     opcode("v_xor_b32", 21, T::ALL, &VOP2DPP_V_MUL_I32_I24),
+    opcode("v_dot2c_f32_bf16", 22, T::of(&[crate::Target::Gfx950]), &VOP2DPP_V_ADD_F32),
     opcode("v_mac_f32", 22, T::of(&[crate::Target::Gfx90a]), &VOP2DPP_V_ADD_F32),
     opcode("v_add_co_u32", 25, T::ALL, &VOP2DPP_V_ADD_CO_U32),
     opcode("v_sub_co_u32", 26, T::ALL, &VOP2DPP_V_ADD_CO_U32),
@@ -925,6 +935,7 @@ pub static OPCODES: &[Opcode] = &[
     opcode("v_dot4c_i32_i8", 57, T::ALL, &VOP2DPP_V_DOT2C_I32_I16),
     opcode("v_dot8c_i32_i4", 58, T::ALL, &VOP2DPP_V_DOT2C_I32_I16),
     opcode("v_fmac_f32", 59, T::ALL, &VOP2DPP_V_ADD_F32),
+    opcode("v_pk_fmac_f16", 60, T::ALL, &VOP2DPP_V_ADD_F32),
     opcode("v_xnor_b32", 61, T::ALL, &VOP2DPP_V_MUL_I32_I24),
     opcode("v_cndmask_b32", 0, T::ALL, &VOP2_V_CNDMASK_B32),
     opcode("v_add_f32", 1, T::ALL, &VOP2_V_ADD_F32),
@@ -948,10 +959,11 @@ pub static OPCODES: &[Opcode] = &[
     opcode("v_and_b32", 19, T::ALL, &VOP2_V_ADD_F32),
     opcode("v_or_b32", 20, T::ALL, &VOP2_V_ADD_F32),
     opcode("v_xor_b32", 21, T::ALL, &VOP2_V_ADD_F32),
+    opcode("v_dot2c_f32_bf16", 22, T::of(&[crate::Target::Gfx950]), &VOP2_V_ADD_F32),
     opcode("v_mac_f32", 22, T::of(&[crate::Target::Gfx90a]), &VOP2_V_ADD_F32),
-    opcode("v_fmamk_f32", 23, T::of(&[crate::Target::Gfx942]), &VOP2_V_FMAMK_F32),
+    opcode("v_fmamk_f32", 23, T::of(&[crate::Target::Gfx942, crate::Target::Gfx950]), &VOP2_V_FMAMK_F32),
     opcode("v_madmk_f32", 23, T::of(&[crate::Target::Gfx90a]), &VOP2_V_FMAMK_F32),
-    opcode("v_fmaak_f32", 24, T::of(&[crate::Target::Gfx942]), &VOP2_V_FMAAK_F32),
+    opcode("v_fmaak_f32", 24, T::of(&[crate::Target::Gfx942, crate::Target::Gfx950]), &VOP2_V_FMAAK_F32),
     opcode("v_madak_f32", 24, T::of(&[crate::Target::Gfx90a]), &VOP2_V_FMAAK_F32),
     opcode("v_add_co_u32", 25, T::ALL, &VOP2_V_ADD_CO_U32),
     opcode("v_sub_co_u32", 26, T::ALL, &VOP2_V_ADD_CO_U32),
@@ -990,6 +1002,8 @@ pub static OPCODES: &[Opcode] = &[
     opcode("v_fmac_f32", 59, T::ALL, &VOP2_V_ADD_F32),
     opcode("v_pk_fmac_f16", 60, T::ALL, &VOP2_V_ADD_F32),
     opcode("v_xnor_b32", 61, T::ALL, &VOP2_V_ADD_F32),
+    opcode("v_mfma_scale_f32_16x16x128_f8f6f4", 45, T::of(&[crate::Target::Gfx950]), &MFMASCALE_V_MFMA_SCALE_F32_16X16X128_F8F6F4),
+    opcode("v_mfma_scale_f32_32x32x64_f8f6f4", 46, T::of(&[crate::Target::Gfx950]), &MFMASCALE_V_MFMA_SCALE_F32_32X32X64_F8F6F4),
     opcode("v_pk_mad_i16", 0, T::ALL, &VOP3P_V_PK_MAD_I16),
     opcode("v_pk_mul_lo_u16", 1, T::ALL, &VOP3P_V_PK_MUL_LO_U16),
     opcode("v_pk_add_i16", 2, T::ALL, &VOP3P_V_PK_MUL_LO_U16),
@@ -1009,95 +1023,121 @@ pub static OPCODES: &[Opcode] = &[
     opcode("v_pk_mul_f16", 16, T::ALL, &VOP3P_V_PK_MUL_LO_U16),
     opcode("v_pk_min_f16", 17, T::ALL, &VOP3P_V_PK_MUL_LO_U16),
     opcode("v_pk_max_f16", 18, T::ALL, &VOP3P_V_PK_MUL_LO_U16),
+    opcode("v_dot2_f32_bf16", 26, T::of(&[crate::Target::Gfx950]), &VOP3P_V_PK_MAD_I16),
+    opcode("v_pk_minimum3_f16", 27, T::of(&[crate::Target::Gfx950]), &VOP3P_V_PK_MAD_I16),
+    opcode("v_pk_maximum3_f16", 28, T::of(&[crate::Target::Gfx950]), &VOP3P_V_PK_MAD_I16),
     opcode("v_fma_mix_f32", 32, T::ALL, &VOP3P_V_FMA_MIX_F32),
     opcode("v_fma_mixlo_f16", 33, T::ALL, &VOP3P_V_FMA_MIX_F32),
     opcode("v_fma_mixhi_f16", 34, T::ALL, &VOP3P_V_FMA_MIX_F32),
     opcode("v_dot2_f32_f16", 35, T::ALL, &VOP3P_V_PK_MAD_I16),
     opcode("v_dot2_i32_i16", 38, T::ALL, &VOP3P_V_PK_MAD_I16),
     opcode("v_dot2_u32_u16", 39, T::ALL, &VOP3P_V_PK_MAD_I16),
-    opcode("v_dot4_i32_i8", 40, T::ALL, &VOP3P_V_PK_MAD_I16),
-    opcode("v_dot4_u32_u8", 41, T::ALL, &VOP3P_V_PK_MAD_I16),
-    opcode("v_dot8_i32_i4", 42, T::ALL, &VOP3P_V_PK_MAD_I16),
-    opcode("v_dot8_u32_u4", 43, T::ALL, &VOP3P_V_PK_MAD_I16),
+    opcode("v_dot4_i32_i8", 40, T::ALL, &VOP3P_V_DOT4_I32_I8),
+    opcode("v_dot4_u32_u8", 41, T::ALL, &VOP3P_V_DOT4_I32_I8),
+    opcode("v_dot8_i32_i4", 42, T::ALL, &VOP3P_V_DOT4_I32_I8),
+    opcode("v_dot8_u32_u4", 43, T::ALL, &VOP3P_V_DOT4_I32_I8),
+    opcode("v_mfma_ld_scale_b32", 44, T::of(&[crate::Target::Gfx950]), &VOP3P_V_MFMA_LD_SCALE_B32),
     opcode("v_pk_fma_f32", 48, T::ALL, &VOP3P_V_PK_FMA_F32),
     opcode("v_pk_mul_f32", 49, T::ALL, &VOP3P_V_PK_MUL_F32),
     opcode("v_pk_add_f32", 50, T::ALL, &VOP3P_V_PK_MUL_F32),
     opcode("v_pk_mov_b32", 51, T::ALL, &VOP3P_V_PK_MUL_F32),
     opcode("v_accvgpr_read_b32", 88, T::ALL, &VOP3P_V_ACCVGPR_READ_B32),
     opcode("v_accvgpr_write_b32", 89, T::ALL, &VOP3P_V_ACCVGPR_WRITE_B32),
+    opcode("v_mfma_f32_16x16x128_f8f6f4", 45, T::of(&[crate::Target::Gfx950]), &MFMA_V_MFMA_F32_16X16X128_F8F6F4),
+    opcode("v_mfma_f32_32x32x64_f8f6f4", 46, T::of(&[crate::Target::Gfx950]), &MFMA_V_MFMA_F32_32X32X64_F8F6F4),
+    opcode("v_mfma_f32_16x16x32_bf16", 53, T::of(&[crate::Target::Gfx950]), &MFMA_V_MFMA_F32_16X16X32_BF16),
+    opcode("v_mfma_i32_16x16x64_i8", 54, T::of(&[crate::Target::Gfx950]), &MFMA_V_MFMA_F32_16X16X32_BF16),
+    opcode("v_mfma_f32_32x32x16_bf16", 55, T::of(&[crate::Target::Gfx950]), &MFMA_V_MFMA_F32_32X32X16_BF16),
+    opcode("v_mfma_i32_32x32x32_i8", 56, T::of(&[crate::Target::Gfx950]), &MFMA_V_MFMA_F32_32X32X16_BF16),
+    opcode("v_smfmac_f32_16x16x64_bf16", 57, T::of(&[crate::Target::Gfx950]), &MFMA_V_SMFMAC_F32_16X16X64_BF16),
+    opcode("v_smfmac_i32_16x16x128_i8", 58, T::of(&[crate::Target::Gfx950]), &MFMA_V_SMFMAC_F32_16X16X64_BF16),
+    opcode("v_smfmac_f32_16x16x128_bf8_bf8", 59, T::of(&[crate::Target::Gfx950]), &MFMA_V_SMFMAC_F32_16X16X64_BF16),
+    opcode("v_smfmac_f32_16x16x128_bf8_fp8", 60, T::of(&[crate::Target::Gfx950]), &MFMA_V_SMFMAC_F32_16X16X64_BF16),
+    opcode("v_smfmac_f32_16x16x128_fp8_bf8", 61, T::of(&[crate::Target::Gfx950]), &MFMA_V_SMFMAC_F32_16X16X64_BF16),
     opcode("v_mfma_f32_16x16x8_xf32", 62, T::of(&[crate::Target::Gfx942]), &MFMA_V_MFMA_F32_16X16X8_XF32),
     opcode("v_mfma_f32_32x32x4_xf32", 63, T::of(&[crate::Target::Gfx942]), &MFMA_V_MFMA_F32_32X32X4_XF32),
-    opcode("v_mfma_f32_32x32x1_2b_f32", 64, T::of(&[crate::Target::Gfx942]), &MFMA_V_MFMA_F32_32X32X1_2B_F32),
+    opcode("v_mfma_f32_32x32x1_2b_f32", 64, T::of(&[crate::Target::Gfx942, crate::Target::Gfx950]), &MFMA_V_MFMA_F32_32X32X1_2B_F32),
     opcode("v_mfma_f32_32x32x1f32", 64, T::of(&[crate::Target::Gfx90a]), &MFMA_V_MFMA_F32_32X32X1_2B_F32),
-    opcode("v_mfma_f32_16x16x1_4b_f32", 65, T::of(&[crate::Target::Gfx942]), &MFMA_V_MFMA_F32_16X16X1_4B_F32),
+    opcode("v_mfma_f32_16x16x1_4b_f32", 65, T::of(&[crate::Target::Gfx942, crate::Target::Gfx950]), &MFMA_V_MFMA_F32_16X16X1_4B_F32),
     opcode("v_mfma_f32_16x16x1f32", 65, T::of(&[crate::Target::Gfx90a]), &MFMA_V_MFMA_F32_16X16X1_4B_F32),
-    opcode("v_mfma_f32_4x4x1_16b_f32", 66, T::of(&[crate::Target::Gfx942]), &MFMA_V_MFMA_F32_4X4X1_16B_F32),
+    opcode("v_mfma_f32_4x4x1_16b_f32", 66, T::of(&[crate::Target::Gfx942, crate::Target::Gfx950]), &MFMA_V_MFMA_F32_4X4X1_16B_F32),
     opcode("v_mfma_f32_4x4x1f32", 66, T::of(&[crate::Target::Gfx90a]), &MFMA_V_MFMA_F32_4X4X1_16B_F32),
-    opcode("v_mfma_f32_32x32x2_f32", 68, T::of(&[crate::Target::Gfx942]), &MFMA_V_MFMA_F32_16X16X1_4B_F32),
+    opcode("v_smfmac_f32_16x16x128_fp8_fp8", 67, T::of(&[crate::Target::Gfx950]), &MFMA_V_SMFMAC_F32_16X16X64_BF16),
+    opcode("v_mfma_f32_32x32x2_f32", 68, T::of(&[crate::Target::Gfx942, crate::Target::Gfx950]), &MFMA_V_MFMA_F32_16X16X1_4B_F32),
     opcode("v_mfma_f32_32x32x2f32", 68, T::of(&[crate::Target::Gfx90a]), &MFMA_V_MFMA_F32_16X16X1_4B_F32),
-    opcode("v_mfma_f32_16x16x4_f32", 69, T::of(&[crate::Target::Gfx942]), &MFMA_V_MFMA_F32_4X4X1_16B_F32),
+    opcode("v_mfma_f32_16x16x4_f32", 69, T::of(&[crate::Target::Gfx942, crate::Target::Gfx950]), &MFMA_V_MFMA_F32_4X4X1_16B_F32),
     opcode("v_mfma_f32_16x16x4f32", 69, T::of(&[crate::Target::Gfx90a]), &MFMA_V_MFMA_F32_4X4X1_16B_F32),
-    opcode("v_mfma_f32_32x32x4_2b_f16", 72, T::of(&[crate::Target::Gfx942]), &MFMA_V_MFMA_F32_32X32X4_2B_F16),
+    opcode("v_smfmac_f32_32x32x32_bf16", 70, T::of(&[crate::Target::Gfx950]), &MFMA_V_SMFMAC_F32_32X32X32_BF16),
+    opcode("v_smfmac_i32_32x32x64_i8", 71, T::of(&[crate::Target::Gfx950]), &MFMA_V_SMFMAC_F32_32X32X32_BF16),
+    opcode("v_mfma_f32_32x32x4_2b_f16", 72, T::of(&[crate::Target::Gfx942, crate::Target::Gfx950]), &MFMA_V_MFMA_F32_32X32X4_2B_F16),
     opcode("v_mfma_f32_32x32x4f16", 72, T::of(&[crate::Target::Gfx90a]), &MFMA_V_MFMA_F32_32X32X4_2B_F16),
-    opcode("v_mfma_f32_16x16x4_4b_f16", 73, T::of(&[crate::Target::Gfx942]), &MFMA_V_MFMA_F32_32X32X4_XF32),
+    opcode("v_mfma_f32_16x16x4_4b_f16", 73, T::of(&[crate::Target::Gfx942, crate::Target::Gfx950]), &MFMA_V_MFMA_F32_32X32X4_XF32),
     opcode("v_mfma_f32_16x16x4f16", 73, T::of(&[crate::Target::Gfx90a]), &MFMA_V_MFMA_F32_32X32X4_XF32),
-    opcode("v_mfma_f32_4x4x4_16b_f16", 74, T::of(&[crate::Target::Gfx942]), &MFMA_V_MFMA_F32_16X16X8_XF32),
+    opcode("v_mfma_f32_4x4x4_16b_f16", 74, T::of(&[crate::Target::Gfx942, crate::Target::Gfx950]), &MFMA_V_MFMA_F32_16X16X8_XF32),
     opcode("v_mfma_f32_4x4x4f16", 74, T::of(&[crate::Target::Gfx90a]), &MFMA_V_MFMA_F32_16X16X8_XF32),
-    opcode("v_mfma_f32_32x32x8_f16", 76, T::of(&[crate::Target::Gfx942]), &MFMA_V_MFMA_F32_32X32X4_XF32),
+    opcode("v_smfmac_f32_32x32x64_bf8_bf8", 75, T::of(&[crate::Target::Gfx950]), &MFMA_V_SMFMAC_F32_32X32X32_BF16),
+    opcode("v_mfma_f32_32x32x8_f16", 76, T::of(&[crate::Target::Gfx942, crate::Target::Gfx950]), &MFMA_V_MFMA_F32_32X32X4_XF32),
     opcode("v_mfma_f32_32x32x8f16", 76, T::of(&[crate::Target::Gfx90a]), &MFMA_V_MFMA_F32_32X32X4_XF32),
-    opcode("v_mfma_f32_16x16x16_f16", 77, T::of(&[crate::Target::Gfx942]), &MFMA_V_MFMA_F32_16X16X8_XF32),
+    opcode("v_mfma_f32_16x16x16_f16", 77, T::of(&[crate::Target::Gfx942, crate::Target::Gfx950]), &MFMA_V_MFMA_F32_16X16X8_XF32),
     opcode("v_mfma_f32_16x16x16f16", 77, T::of(&[crate::Target::Gfx90a]), &MFMA_V_MFMA_F32_16X16X8_XF32),
-    opcode("v_mfma_i32_32x32x4_2b_i8", 80, T::of(&[crate::Target::Gfx942]), &MFMA_V_MFMA_F32_32X32X1_2B_F32),
+    opcode("v_smfmac_f32_32x32x64_bf8_fp8", 78, T::of(&[crate::Target::Gfx950]), &MFMA_V_SMFMAC_F32_32X32X32_BF16),
+    opcode("v_smfmac_f32_32x32x64_fp8_bf8", 79, T::of(&[crate::Target::Gfx950]), &MFMA_V_SMFMAC_F32_32X32X32_BF16),
+    opcode("v_mfma_i32_32x32x4_2b_i8", 80, T::of(&[crate::Target::Gfx942, crate::Target::Gfx950]), &MFMA_V_MFMA_F32_32X32X1_2B_F32),
     opcode("v_mfma_i32_32x32x4i8", 80, T::of(&[crate::Target::Gfx90a]), &MFMA_V_MFMA_F32_32X32X1_2B_F32),
-    opcode("v_mfma_i32_16x16x4_4b_i8", 81, T::of(&[crate::Target::Gfx942]), &MFMA_V_MFMA_F32_16X16X1_4B_F32),
+    opcode("v_mfma_i32_16x16x4_4b_i8", 81, T::of(&[crate::Target::Gfx942, crate::Target::Gfx950]), &MFMA_V_MFMA_F32_16X16X1_4B_F32),
     opcode("v_mfma_i32_16x16x4i8", 81, T::of(&[crate::Target::Gfx90a]), &MFMA_V_MFMA_F32_16X16X1_4B_F32),
-    opcode("v_mfma_i32_4x4x4_16b_i8", 82, T::of(&[crate::Target::Gfx942]), &MFMA_V_MFMA_F32_4X4X1_16B_F32),
+    opcode("v_mfma_i32_4x4x4_16b_i8", 82, T::of(&[crate::Target::Gfx942, crate::Target::Gfx950]), &MFMA_V_MFMA_F32_4X4X1_16B_F32),
     opcode("v_mfma_i32_4x4x4i8", 82, T::of(&[crate::Target::Gfx90a]), &MFMA_V_MFMA_F32_4X4X1_16B_F32),
+    opcode("v_smfmac_f32_32x32x64_fp8_fp8", 83, T::of(&[crate::Target::Gfx950]), &MFMA_V_SMFMAC_F32_32X32X32_BF16),
+    opcode("v_mfma_f32_16x16x32_f16", 84, T::of(&[crate::Target::Gfx950]), &MFMA_V_MFMA_F32_16X16X32_BF16),
     opcode("v_mfma_i32_32x32x8i8", 84, T::of(&[crate::Target::Gfx90a]), &MFMA_V_MFMA_F32_16X16X1_4B_F32),
+    opcode("v_mfma_f32_32x32x16_f16", 85, T::of(&[crate::Target::Gfx950]), &MFMA_V_MFMA_F32_32X32X16_BF16),
     opcode("v_mfma_i32_16x16x16i8", 85, T::of(&[crate::Target::Gfx90a]), &MFMA_V_MFMA_F32_4X4X1_16B_F32),
-    opcode("v_mfma_i32_32x32x16_i8", 86, T::of(&[crate::Target::Gfx942]), &MFMA_V_MFMA_F32_32X32X4_XF32),
-    opcode("v_mfma_i32_16x16x32_i8", 87, T::of(&[crate::Target::Gfx942]), &MFMA_V_MFMA_F32_16X16X8_XF32),
-    opcode("v_mfma_f32_32x32x4_2b_bf16", 93, T::of(&[crate::Target::Gfx942]), &MFMA_V_MFMA_F32_32X32X4_2B_F16),
-    opcode("v_mfma_f32_16x16x4_4b_bf16", 94, T::of(&[crate::Target::Gfx942]), &MFMA_V_MFMA_F32_32X32X4_XF32),
-    opcode("v_mfma_f32_4x4x4_16b_bf16", 95, T::of(&[crate::Target::Gfx942]), &MFMA_V_MFMA_F32_16X16X8_XF32),
-    opcode("v_mfma_f32_32x32x8_bf16", 96, T::of(&[crate::Target::Gfx942]), &MFMA_V_MFMA_F32_32X32X4_XF32),
-    opcode("v_mfma_f32_16x16x16_bf16", 97, T::of(&[crate::Target::Gfx942]), &MFMA_V_MFMA_F32_16X16X8_XF32),
-    opcode("v_smfmac_f32_16x16x32_f16", 98, T::of(&[crate::Target::Gfx942]), &MFMA_V_SMFMAC_F32_16X16X32_F16),
+    opcode("v_mfma_i32_32x32x16_i8", 86, T::of(&[crate::Target::Gfx942, crate::Target::Gfx950]), &MFMA_V_MFMA_F32_32X32X4_XF32),
+    opcode("v_mfma_i32_16x16x32_i8", 87, T::of(&[crate::Target::Gfx942, crate::Target::Gfx950]), &MFMA_V_MFMA_F32_16X16X8_XF32),
+    opcode("v_smfmac_f32_16x16x64_f16", 90, T::of(&[crate::Target::Gfx950]), &MFMA_V_SMFMAC_F32_16X16X64_BF16),
+    opcode("v_smfmac_f32_32x32x32_f16", 91, T::of(&[crate::Target::Gfx950]), &MFMA_V_SMFMAC_F32_32X32X32_BF16),
+    opcode("v_mfma_f32_32x32x4_2b_bf16", 93, T::of(&[crate::Target::Gfx942, crate::Target::Gfx950]), &MFMA_V_MFMA_F32_32X32X4_2B_F16),
+    opcode("v_mfma_f32_16x16x4_4b_bf16", 94, T::of(&[crate::Target::Gfx942, crate::Target::Gfx950]), &MFMA_V_MFMA_F32_32X32X4_XF32),
+    opcode("v_mfma_f32_4x4x4_16b_bf16", 95, T::of(&[crate::Target::Gfx942, crate::Target::Gfx950]), &MFMA_V_MFMA_F32_16X16X8_XF32),
+    opcode("v_mfma_f32_32x32x8_bf16", 96, T::of(&[crate::Target::Gfx942, crate::Target::Gfx950]), &MFMA_V_MFMA_F32_32X32X4_XF32),
+    opcode("v_mfma_f32_16x16x16_bf16", 97, T::of(&[crate::Target::Gfx942, crate::Target::Gfx950]), &MFMA_V_MFMA_F32_16X16X8_XF32),
+    opcode("v_smfmac_f32_16x16x32_f16", 98, T::of(&[crate::Target::Gfx942, crate::Target::Gfx950]), &MFMA_V_SMFMAC_F32_16X16X32_F16),
     opcode("v_mfma_f32_32x32x4bf16_1k", 99, T::of(&[crate::Target::Gfx90a]), &MFMA_V_MFMA_F32_32X32X4_2B_F16),
     opcode("v_mfma_f32_16x16x4bf16_1k", 100, T::of(&[crate::Target::Gfx90a]), &MFMA_V_MFMA_F32_32X32X4_XF32),
-    opcode("v_smfmac_f32_32x32x16_f16", 100, T::of(&[crate::Target::Gfx942]), &MFMA_V_SMFMAC_F32_32X32X16_F16),
+    opcode("v_smfmac_f32_32x32x16_f16", 100, T::of(&[crate::Target::Gfx942, crate::Target::Gfx950]), &MFMA_V_SMFMAC_F32_32X32X16_F16),
     opcode("v_mfma_f32_4x4x4bf16_1k", 101, T::of(&[crate::Target::Gfx90a]), &MFMA_V_MFMA_F32_16X16X8_XF32),
     opcode("v_mfma_f32_32x32x8bf16_1k", 102, T::of(&[crate::Target::Gfx90a]), &MFMA_V_MFMA_F32_32X32X4_XF32),
-    opcode("v_smfmac_f32_16x16x32_bf16", 102, T::of(&[crate::Target::Gfx942]), &MFMA_V_SMFMAC_F32_16X16X32_F16),
+    opcode("v_smfmac_f32_16x16x32_bf16", 102, T::of(&[crate::Target::Gfx942, crate::Target::Gfx950]), &MFMA_V_SMFMAC_F32_16X16X32_F16),
     opcode("v_mfma_f32_16x16x16bf16_1k", 103, T::of(&[crate::Target::Gfx90a]), &MFMA_V_MFMA_F32_16X16X8_XF32),
     opcode("v_mfma_f32_32x32x2bf16", 104, T::of(&[crate::Target::Gfx90a]), &MFMA_V_MFMA_F32_32X32X1_2B_F32),
-    opcode("v_smfmac_f32_32x32x16_bf16", 104, T::of(&[crate::Target::Gfx942]), &MFMA_V_SMFMAC_F32_32X32X16_F16),
+    opcode("v_smfmac_f32_32x32x16_bf16", 104, T::of(&[crate::Target::Gfx942, crate::Target::Gfx950]), &MFMA_V_SMFMAC_F32_32X32X16_F16),
     opcode("v_mfma_f32_16x16x2bf16", 105, T::of(&[crate::Target::Gfx90a]), &MFMA_V_MFMA_F32_16X16X1_4B_F32),
-    opcode("v_smfmac_i32_16x16x64_i8", 106, T::of(&[crate::Target::Gfx942]), &MFMA_V_SMFMAC_F32_16X16X32_F16),
+    opcode("v_smfmac_i32_16x16x64_i8", 106, T::of(&[crate::Target::Gfx942, crate::Target::Gfx950]), &MFMA_V_SMFMAC_F32_16X16X32_F16),
     opcode("v_mfma_f32_4x4x2bf16", 107, T::of(&[crate::Target::Gfx90a]), &MFMA_V_MFMA_F32_4X4X1_16B_F32),
     opcode("v_mfma_f32_32x32x4bf16", 108, T::of(&[crate::Target::Gfx90a]), &MFMA_V_MFMA_F32_16X16X1_4B_F32),
-    opcode("v_smfmac_i32_32x32x32_i8", 108, T::of(&[crate::Target::Gfx942]), &MFMA_V_SMFMAC_F32_32X32X16_F16),
+    opcode("v_smfmac_i32_32x32x32_i8", 108, T::of(&[crate::Target::Gfx942, crate::Target::Gfx950]), &MFMA_V_SMFMAC_F32_32X32X16_F16),
     opcode("v_mfma_f32_16x16x8bf16", 109, T::of(&[crate::Target::Gfx90a]), &MFMA_V_MFMA_F32_4X4X1_16B_F32),
-    opcode("v_mfma_f64_16x16x4_f64", 110, T::of(&[crate::Target::Gfx942]), &MFMA_V_MFMA_F64_16X16X4_F64),
+    opcode("v_mfma_f64_16x16x4_f64", 110, T::of(&[crate::Target::Gfx942, crate::Target::Gfx950]), &MFMA_V_MFMA_F64_16X16X4_F64),
     opcode("v_mfma_f64_16x16x4f64", 110, T::of(&[crate::Target::Gfx90a]), &MFMA_V_MFMA_F64_16X16X4_F64),
-    opcode("v_mfma_f64_4x4x4_4b_f64", 111, T::of(&[crate::Target::Gfx942]), &MFMA_V_MFMA_F64_4X4X4_4B_F64),
+    opcode("v_mfma_f64_4x4x4_4b_f64", 111, T::of(&[crate::Target::Gfx942, crate::Target::Gfx950]), &MFMA_V_MFMA_F64_4X4X4_4B_F64),
     opcode("v_mfma_f64_4x4x4f64", 111, T::of(&[crate::Target::Gfx90a]), &MFMA_V_MFMA_F64_4X4X4_4B_F64),
-    opcode("v_mfma_f32_16x16x32_bf8_bf8", 112, T::of(&[crate::Target::Gfx942]), &MFMA_V_MFMA_F32_16X16X8_XF32),
-    opcode("v_mfma_f32_16x16x32_bf8_fp8", 113, T::of(&[crate::Target::Gfx942]), &MFMA_V_MFMA_F32_16X16X8_XF32),
-    opcode("v_mfma_f32_16x16x32_fp8_bf8", 114, T::of(&[crate::Target::Gfx942]), &MFMA_V_MFMA_F32_16X16X8_XF32),
-    opcode("v_mfma_f32_16x16x32_fp8_fp8", 115, T::of(&[crate::Target::Gfx942]), &MFMA_V_MFMA_F32_16X16X8_XF32),
-    opcode("v_mfma_f32_32x32x16_bf8_bf8", 116, T::of(&[crate::Target::Gfx942]), &MFMA_V_MFMA_F32_32X32X4_XF32),
-    opcode("v_mfma_f32_32x32x16_bf8_fp8", 117, T::of(&[crate::Target::Gfx942]), &MFMA_V_MFMA_F32_32X32X4_XF32),
-    opcode("v_mfma_f32_32x32x16_fp8_bf8", 118, T::of(&[crate::Target::Gfx942]), &MFMA_V_MFMA_F32_32X32X4_XF32),
-    opcode("v_mfma_f32_32x32x16_fp8_fp8", 119, T::of(&[crate::Target::Gfx942]), &MFMA_V_MFMA_F32_32X32X4_XF32),
-    opcode("v_smfmac_f32_16x16x64_bf8_bf8", 120, T::of(&[crate::Target::Gfx942]), &MFMA_V_SMFMAC_F32_16X16X32_F16),
-    opcode("v_smfmac_f32_16x16x64_bf8_fp8", 121, T::of(&[crate::Target::Gfx942]), &MFMA_V_SMFMAC_F32_16X16X32_F16),
-    opcode("v_smfmac_f32_16x16x64_fp8_bf8", 122, T::of(&[crate::Target::Gfx942]), &MFMA_V_SMFMAC_F32_16X16X32_F16),
-    opcode("v_smfmac_f32_16x16x64_fp8_fp8", 123, T::of(&[crate::Target::Gfx942]), &MFMA_V_SMFMAC_F32_16X16X32_F16),
-    opcode("v_smfmac_f32_32x32x32_bf8_bf8", 124, T::of(&[crate::Target::Gfx942]), &MFMA_V_SMFMAC_F32_32X32X16_F16),
-    opcode("v_smfmac_f32_32x32x32_bf8_fp8", 125, T::of(&[crate::Target::Gfx942]), &MFMA_V_SMFMAC_F32_32X32X16_F16),
-    opcode("v_smfmac_f32_32x32x32_fp8_bf8", 126, T::of(&[crate::Target::Gfx942]), &MFMA_V_SMFMAC_F32_32X32X16_F16),
-    opcode("v_smfmac_f32_32x32x32_fp8_fp8", 127, T::of(&[crate::Target::Gfx942]), &MFMA_V_SMFMAC_F32_32X32X16_F16),
+    opcode("v_mfma_f32_16x16x32_bf8_bf8", 112, T::of(&[crate::Target::Gfx942, crate::Target::Gfx950]), &MFMA_V_MFMA_F32_16X16X8_XF32),
+    opcode("v_mfma_f32_16x16x32_bf8_fp8", 113, T::of(&[crate::Target::Gfx942, crate::Target::Gfx950]), &MFMA_V_MFMA_F32_16X16X8_XF32),
+    opcode("v_mfma_f32_16x16x32_fp8_bf8", 114, T::of(&[crate::Target::Gfx942, crate::Target::Gfx950]), &MFMA_V_MFMA_F32_16X16X8_XF32),
+    opcode("v_mfma_f32_16x16x32_fp8_fp8", 115, T::of(&[crate::Target::Gfx942, crate::Target::Gfx950]), &MFMA_V_MFMA_F32_16X16X8_XF32),
+    opcode("v_mfma_f32_32x32x16_bf8_bf8", 116, T::of(&[crate::Target::Gfx942, crate::Target::Gfx950]), &MFMA_V_MFMA_F32_32X32X4_XF32),
+    opcode("v_mfma_f32_32x32x16_bf8_fp8", 117, T::of(&[crate::Target::Gfx942, crate::Target::Gfx950]), &MFMA_V_MFMA_F32_32X32X4_XF32),
+    opcode("v_mfma_f32_32x32x16_fp8_bf8", 118, T::of(&[crate::Target::Gfx942, crate::Target::Gfx950]), &MFMA_V_MFMA_F32_32X32X4_XF32),
+    opcode("v_mfma_f32_32x32x16_fp8_fp8", 119, T::of(&[crate::Target::Gfx942, crate::Target::Gfx950]), &MFMA_V_MFMA_F32_32X32X4_XF32),
+    opcode("v_smfmac_f32_16x16x64_bf8_bf8", 120, T::of(&[crate::Target::Gfx942, crate::Target::Gfx950]), &MFMA_V_SMFMAC_F32_16X16X32_F16),
+    opcode("v_smfmac_f32_16x16x64_bf8_fp8", 121, T::of(&[crate::Target::Gfx942, crate::Target::Gfx950]), &MFMA_V_SMFMAC_F32_16X16X32_F16),
+    opcode("v_smfmac_f32_16x16x64_fp8_bf8", 122, T::of(&[crate::Target::Gfx942, crate::Target::Gfx950]), &MFMA_V_SMFMAC_F32_16X16X32_F16),
+    opcode("v_smfmac_f32_16x16x64_fp8_fp8", 123, T::of(&[crate::Target::Gfx942, crate::Target::Gfx950]), &MFMA_V_SMFMAC_F32_16X16X32_F16),
+    opcode("v_smfmac_f32_32x32x32_bf8_bf8", 124, T::of(&[crate::Target::Gfx942, crate::Target::Gfx950]), &MFMA_V_SMFMAC_F32_32X32X16_F16),
+    opcode("v_smfmac_f32_32x32x32_bf8_fp8", 125, T::of(&[crate::Target::Gfx942, crate::Target::Gfx950]), &MFMA_V_SMFMAC_F32_32X32X16_F16),
+    opcode("v_smfmac_f32_32x32x32_fp8_bf8", 126, T::of(&[crate::Target::Gfx942, crate::Target::Gfx950]), &MFMA_V_SMFMAC_F32_32X32X16_F16),
+    opcode("v_smfmac_f32_32x32x32_fp8_fp8", 127, T::of(&[crate::Target::Gfx942, crate::Target::Gfx950]), &MFMA_V_SMFMAC_F32_32X32X16_F16),
     opcode("v_cmp_class_f32", 16, T::ALL, &VOP3_V_CMP_CLASS_F32),
     opcode("v_cmpx_class_f32", 17, T::ALL, &VOP3_V_CMP_CLASS_F32),
     opcode("v_cmp_class_f64", 18, T::ALL, &VOP3_V_CMP_CLASS_F64),
@@ -1318,6 +1358,7 @@ pub static OPCODES: &[Opcode] = &[
     opcode("v_and_b32", 275, T::ALL, &VOP3_V_MUL_HI_I32_I24),
     opcode("v_or_b32", 276, T::ALL, &VOP3_V_MUL_HI_I32_I24),
     opcode("v_xor_b32", 277, T::ALL, &VOP3_V_MUL_HI_I32_I24),
+    opcode("v_dot2c_f32_bf16", 278, T::of(&[crate::Target::Gfx950]), &VOP3_V_ADD_F32),
     opcode("v_mac_f32", 278, T::of(&[crate::Target::Gfx90a]), &VOP3_V_ADD_F32),
     opcode("v_add_f16", 287, T::ALL, &VOP3_V_ADD_F32),
     opcode("v_sub_f16", 288, T::ALL, &VOP3_V_ADD_F32),
@@ -1346,6 +1387,7 @@ pub static OPCODES: &[Opcode] = &[
     opcode("v_dot4c_i32_i8", 313, T::ALL, &VOP3_V_DOT2C_I32_I16),
     opcode("v_dot8c_i32_i4", 314, T::ALL, &VOP3_V_DOT2C_I32_I16),
     opcode("v_fmac_f32", 315, T::ALL, &VOP3_V_ADD_F32),
+    opcode("v_pk_fmac_f16", 316, T::ALL, &VOP3_V_ADD_F32),
     opcode("v_xnor_b32", 317, T::ALL, &VOP3_V_MUL_HI_I32_I24),
     opcode("v_nop", 320, T::ALL, &VOP3_V_NOP),
     opcode("v_mov_b32", 321, T::ALL, &VOP3_V_MOV_B32),
@@ -1400,7 +1442,7 @@ pub static OPCODES: &[Opcode] = &[
     opcode("v_frexp_mant_f32", 372, T::ALL, &VOP3_V_CVT_U32_F32),
     opcode("v_clrexcp", 373, T::ALL, &VOP3_V_NOP),
     opcode("v_screen_partition_4se_b32", 375, T::ALL, &VOP3_V_MOV_B32),
-    opcode("v_mov_b64", 376, T::of(&[crate::Target::Gfx942]), &VOP3_V_MOV_B64),
+    opcode("v_mov_b64", 376, T::of(&[crate::Target::Gfx942, crate::Target::Gfx950]), &VOP3_V_MOV_B64),
     opcode("v_cvt_f16_u16", 377, T::ALL, &VOP3_V_CVT_F16_U16),
     opcode("v_cvt_f16_i16", 378, T::ALL, &VOP3_V_CVT_F16_U16),
     opcode("v_cvt_u16_f16", 379, T::ALL, &VOP3_V_CVT_U32_F32),
@@ -1424,10 +1466,14 @@ pub static OPCODES: &[Opcode] = &[
     opcode("v_cvt_norm_i16_f16", 397, T::ALL, &VOP3_V_CVT_U32_F32),
     opcode("v_cvt_norm_u16_f16", 398, T::ALL, &VOP3_V_CVT_U32_F32),
     opcode("v_sat_pk_u8_i16", 399, T::ALL, &VOP3_V_MOV_B32),
-    opcode("v_cvt_f32_fp8", 404, T::of(&[crate::Target::Gfx942]), &VOP3_V_CVT_F32_I32),
-    opcode("v_cvt_f32_bf8", 405, T::of(&[crate::Target::Gfx942]), &VOP3_V_CVT_F32_I32),
-    opcode("v_cvt_pk_f32_fp8", 406, T::of(&[crate::Target::Gfx942]), &VOP3_V_CVT_F64_I32),
-    opcode("v_cvt_pk_f32_bf8", 407, T::of(&[crate::Target::Gfx942]), &VOP3_V_CVT_F64_I32),
+    opcode("v_cvt_f32_fp8", 404, T::of(&[crate::Target::Gfx942, crate::Target::Gfx950]), &VOP3_V_CVT_F32_I32),
+    opcode("v_cvt_f32_bf8", 405, T::of(&[crate::Target::Gfx942, crate::Target::Gfx950]), &VOP3_V_CVT_F32_I32),
+    opcode("v_cvt_pk_f32_fp8", 406, T::of(&[crate::Target::Gfx942, crate::Target::Gfx950]), &VOP3_V_CVT_F64_I32),
+    opcode("v_cvt_pk_f32_bf8", 407, T::of(&[crate::Target::Gfx942, crate::Target::Gfx950]), &VOP3_V_CVT_F64_I32),
+    opcode("v_prng_b32", 408, T::of(&[crate::Target::Gfx950]), &VOP3_V_MOV_B32),
+    opcode("v_permlane16_swap_b32", 409, T::of(&[crate::Target::Gfx950]), &VOP3_V_PERMLANE16_SWAP_B32),
+    opcode("v_permlane32_swap_b32", 410, T::of(&[crate::Target::Gfx950]), &VOP3_V_PERMLANE16_SWAP_B32),
+    opcode("v_cvt_f32_bf16", 411, T::of(&[crate::Target::Gfx950]), &VOP3_V_CVT_U32_F32),
     opcode("v_mad_legacy_f32", 448, T::of(&[crate::Target::Gfx90a]), &VOP3_V_MAD_LEGACY_F32),
     opcode("v_mad_f32", 449, T::of(&[crate::Target::Gfx90a]), &VOP3_V_MAD_LEGACY_F32),
     opcode("v_mad_i32_i24", 450, T::ALL, &VOP3_V_MAD_I32_I24),
@@ -1442,8 +1488,8 @@ pub static OPCODES: &[Opcode] = &[
     opcode("v_fma_f32", 459, T::ALL, &VOP3_V_MAD_LEGACY_F32),
     opcode("v_fma_f64", 460, T::ALL, &VOP3_V_FMA_F64),
     opcode("v_lerp_u8", 461, T::ALL, &VOP3_V_BFE_U32),
-    opcode("v_alignbit_b32", 462, T::ALL, &VOP3_V_BFE_U32),
-    opcode("v_alignbyte_b32", 463, T::ALL, &VOP3_V_BFE_U32),
+    opcode("v_alignbit_b32", 462, T::ALL, &VOP3_V_ALIGNBIT_B32),
+    opcode("v_alignbyte_b32", 463, T::ALL, &VOP3_V_ALIGNBIT_B32),
     opcode("v_min3_f32", 464, T::ALL, &VOP3_V_MAD_LEGACY_F32),
     opcode("v_min3_i32", 465, T::ALL, &VOP3_V_BFE_U32),
     opcode("v_min3_u32", 466, T::ALL, &VOP3_V_BFE_U32),
@@ -1496,7 +1542,62 @@ pub static OPCODES: &[Opcode] = &[
     opcode("v_mad_i16", 517, T::ALL, &VOP3_V_MIN3_I16),
     opcode("v_fma_f16", 518, T::ALL, &VOP3_V_MIN3_F16),
     opcode("v_div_fixup_f16", 519, T::ALL, &VOP3_V_MIN3_F16),
-    opcode("v_lshl_add_u64", 520, T::of(&[crate::Target::Gfx942]), &VOP3_V_LSHL_ADD_U64),
+    opcode("v_lshl_add_u64", 520, T::of(&[crate::Target::Gfx942, crate::Target::Gfx950]), &VOP3_V_LSHL_ADD_U64),
+    opcode("v_bitop3_b16", 563, T::of(&[crate::Target::Gfx950]), &VOP3_V_BITOP3_B16),
+    opcode("v_bitop3_b32", 564, T::of(&[crate::Target::Gfx950]), &VOP3_V_BITOP3_B32),
+    opcode("v_cvt_scalef32_pk_fp8_f32", 565, T::of(&[crate::Target::Gfx950]), &VOP3_V_CVT_SCALEF32_PK_FP8_F32),
+    opcode("v_cvt_scalef32_pk_bf8_f32", 566, T::of(&[crate::Target::Gfx950]), &VOP3_V_CVT_SCALEF32_PK_FP8_F32),
+    opcode("v_cvt_scalef32_sr_fp8_f32", 567, T::of(&[crate::Target::Gfx950]), &VOP3_V_CVT_SCALEF32_SR_FP8_F32),
+    opcode("v_cvt_scalef32_sr_bf8_f32", 568, T::of(&[crate::Target::Gfx950]), &VOP3_V_CVT_SCALEF32_SR_FP8_F32),
+    opcode("v_cvt_scalef32_pk_f32_fp8", 569, T::of(&[crate::Target::Gfx950]), &VOP3_V_CVT_SCALEF32_PK_F32_FP8),
+    opcode("v_cvt_scalef32_pk_f32_bf8", 570, T::of(&[crate::Target::Gfx950]), &VOP3_V_CVT_SCALEF32_PK_F32_FP8),
+    opcode("v_cvt_scalef32_f32_fp8", 571, T::of(&[crate::Target::Gfx950]), &VOP3_V_CVT_SCALEF32_F32_FP8),
+    opcode("v_cvt_scalef32_f32_bf8", 572, T::of(&[crate::Target::Gfx950]), &VOP3_V_CVT_SCALEF32_F32_FP8),
+    opcode("v_cvt_scalef32_pk_fp4_f32", 573, T::of(&[crate::Target::Gfx950]), &VOP3_V_CVT_SCALEF32_PK_FP8_F32),
+    opcode("v_cvt_scalef32_sr_pk_fp4_f32", 574, T::of(&[crate::Target::Gfx950]), &VOP3_V_CVT_SCALEF32_SR_PK_FP4_F32),
+    opcode("v_cvt_scalef32_pk_f32_fp4", 575, T::of(&[crate::Target::Gfx950]), &VOP3_V_CVT_SCALEF32_PK_F32_FP8),
+    opcode("v_cvt_scalef32_pk_fp8_f16", 576, T::of(&[crate::Target::Gfx950]), &VOP3_V_CVT_SCALEF32_PK_FP8_F16),
+    opcode("v_cvt_scalef32_pk_bf8_f16", 577, T::of(&[crate::Target::Gfx950]), &VOP3_V_CVT_SCALEF32_PK_FP8_F16),
+    opcode("v_cvt_scalef32_sr_fp8_f16", 578, T::of(&[crate::Target::Gfx950]), &VOP3_V_CVT_SCALEF32_SR_FP8_F32),
+    opcode("v_cvt_scalef32_sr_bf8_f16", 579, T::of(&[crate::Target::Gfx950]), &VOP3_V_CVT_SCALEF32_SR_FP8_F32),
+    opcode("v_cvt_scalef32_pk_fp8_bf16", 580, T::of(&[crate::Target::Gfx950]), &VOP3_V_CVT_SCALEF32_PK_FP8_F16),
+    opcode("v_cvt_scalef32_pk_bf8_bf16", 581, T::of(&[crate::Target::Gfx950]), &VOP3_V_CVT_SCALEF32_PK_FP8_F16),
+    opcode("v_cvt_scalef32_sr_fp8_bf16", 582, T::of(&[crate::Target::Gfx950]), &VOP3_V_CVT_SCALEF32_SR_FP8_F32),
+    opcode("v_cvt_scalef32_sr_bf8_bf16", 583, T::of(&[crate::Target::Gfx950]), &VOP3_V_CVT_SCALEF32_SR_FP8_F32),
+    opcode("v_cvt_scalef32_pk_f16_fp8", 584, T::of(&[crate::Target::Gfx950]), &VOP3_V_CVT_SCALEF32_F32_FP8),
+    opcode("v_cvt_scalef32_pk_f16_bf8", 585, T::of(&[crate::Target::Gfx950]), &VOP3_V_CVT_SCALEF32_F32_FP8),
+    opcode("v_cvt_scalef32_f16_fp8", 586, T::of(&[crate::Target::Gfx950]), &VOP3_V_CVT_SCALEF32_F32_FP8),
+    opcode("v_cvt_scalef32_f16_bf8", 587, T::of(&[crate::Target::Gfx950]), &VOP3_V_CVT_SCALEF32_F32_FP8),
+    opcode("v_cvt_scalef32_pk_fp4_f16", 588, T::of(&[crate::Target::Gfx950]), &VOP3_V_CVT_SCALEF32_PK_FP4_F16),
+    opcode("v_cvt_scalef32_pk_fp4_bf16", 589, T::of(&[crate::Target::Gfx950]), &VOP3_V_CVT_SCALEF32_PK_FP4_F16),
+    opcode("v_cvt_scalef32_sr_pk_fp4_f16", 590, T::of(&[crate::Target::Gfx950]), &VOP3_V_CVT_SCALEF32_SR_FP8_F32),
+    opcode("v_cvt_scalef32_sr_pk_fp4_bf16", 591, T::of(&[crate::Target::Gfx950]), &VOP3_V_CVT_SCALEF32_SR_FP8_F32),
+    opcode("v_cvt_scalef32_pk_f16_fp4", 592, T::of(&[crate::Target::Gfx950]), &VOP3_V_CVT_SCALEF32_F32_FP8),
+    opcode("v_cvt_scalef32_pk_bf16_fp4", 593, T::of(&[crate::Target::Gfx950]), &VOP3_V_CVT_SCALEF32_F32_FP8),
+    opcode("v_cvt_scalef32_2xpk16_fp6_f32", 594, T::of(&[crate::Target::Gfx950]), &VOP3_V_CVT_SCALEF32_2XPK16_FP6_F32),
+    opcode("v_cvt_scalef32_2xpk16_bf6_f32", 595, T::of(&[crate::Target::Gfx950]), &VOP3_V_CVT_SCALEF32_2XPK16_FP6_F32),
+    opcode("v_cvt_scalef32_sr_pk32_fp6_f32", 596, T::of(&[crate::Target::Gfx950]), &VOP3_V_CVT_SCALEF32_SR_PK32_FP6_F32),
+    opcode("v_cvt_scalef32_sr_pk32_bf6_f32", 597, T::of(&[crate::Target::Gfx950]), &VOP3_V_CVT_SCALEF32_SR_PK32_FP6_F32),
+    opcode("v_cvt_scalef32_pk32_f32_fp6", 598, T::of(&[crate::Target::Gfx950]), &VOP3_V_CVT_SCALEF32_PK32_F32_FP6),
+    opcode("v_cvt_scalef32_pk32_f32_bf6", 599, T::of(&[crate::Target::Gfx950]), &VOP3_V_CVT_SCALEF32_PK32_F32_FP6),
+    opcode("v_cvt_scalef32_pk32_fp6_f16", 600, T::of(&[crate::Target::Gfx950]), &VOP3_V_CVT_SCALEF32_PK32_FP6_F16),
+    opcode("v_cvt_scalef32_pk32_fp6_bf16", 601, T::of(&[crate::Target::Gfx950]), &VOP3_V_CVT_SCALEF32_PK32_FP6_F16),
+    opcode("v_cvt_scalef32_pk32_bf6_f16", 602, T::of(&[crate::Target::Gfx950]), &VOP3_V_CVT_SCALEF32_PK32_FP6_F16),
+    opcode("v_cvt_scalef32_pk32_bf6_bf16", 603, T::of(&[crate::Target::Gfx950]), &VOP3_V_CVT_SCALEF32_PK32_FP6_F16),
+    opcode("v_cvt_scalef32_sr_pk32_fp6_f16", 604, T::of(&[crate::Target::Gfx950]), &VOP3_V_CVT_SCALEF32_SR_PK32_FP6_F16),
+    opcode("v_cvt_scalef32_sr_pk32_fp6_bf16", 605, T::of(&[crate::Target::Gfx950]), &VOP3_V_CVT_SCALEF32_SR_PK32_FP6_F16),
+    opcode("v_cvt_scalef32_sr_pk32_bf6_f16", 606, T::of(&[crate::Target::Gfx950]), &VOP3_V_CVT_SCALEF32_SR_PK32_FP6_F16),
+    opcode("v_cvt_scalef32_sr_pk32_bf6_bf16", 607, T::of(&[crate::Target::Gfx950]), &VOP3_V_CVT_SCALEF32_SR_PK32_FP6_F16),
+    opcode("v_cvt_scalef32_pk32_f16_fp6", 608, T::of(&[crate::Target::Gfx950]), &VOP3_V_CVT_SCALEF32_PK32_F16_FP6),
+    opcode("v_cvt_scalef32_pk32_bf16_fp6", 609, T::of(&[crate::Target::Gfx950]), &VOP3_V_CVT_SCALEF32_PK32_F16_FP6),
+    opcode("v_cvt_scalef32_pk32_f16_bf6", 610, T::of(&[crate::Target::Gfx950]), &VOP3_V_CVT_SCALEF32_PK32_F16_FP6),
+    opcode("v_cvt_scalef32_pk32_bf16_bf6", 611, T::of(&[crate::Target::Gfx950]), &VOP3_V_CVT_SCALEF32_PK32_F16_FP6),
+    opcode("v_ashr_pk_i8_i32", 613, T::of(&[crate::Target::Gfx950]), &VOP3_V_ASHR_PK_I8_I32),
+    opcode("v_ashr_pk_u8_i32", 614, T::of(&[crate::Target::Gfx950]), &VOP3_V_ASHR_PK_I8_I32),
+    opcode("v_cvt_pk_f16_f32", 615, T::of(&[crate::Target::Gfx950]), &VOP3_V_CVT_PK_F16_F32),
+    opcode("v_cvt_pk_bf16_f32", 616, T::of(&[crate::Target::Gfx950]), &VOP3_V_CVT_PK_BF16_F32),
+    opcode("v_cvt_scalef32_pk_bf16_fp8", 617, T::of(&[crate::Target::Gfx950]), &VOP3_V_CVT_SCALEF32_F32_FP8),
+    opcode("v_cvt_scalef32_pk_bf16_bf8", 618, T::of(&[crate::Target::Gfx950]), &VOP3_V_CVT_SCALEF32_F32_FP8),
     opcode("v_add_f64", 640, T::ALL, &VOP3_V_ADD_F64),
     opcode("v_mul_f64", 641, T::ALL, &VOP3_V_ADD_F64),
     opcode("v_min_f64", 642, T::ALL, &VOP3_V_ADD_F64),
@@ -1518,7 +1619,7 @@ pub static OPCODES: &[Opcode] = &[
     opcode("v_bfm_b32", 659, T::ALL, &VOP3_V_MUL_LO_U32),
     opcode("v_cvt_pknorm_i16_f32", 660, T::ALL, &VOP3_V_CVT_PKNORM_I16_F32),
     opcode("v_cvt_pknorm_u16_f32", 661, T::ALL, &VOP3_V_CVT_PKNORM_I16_F32),
-    opcode("v_cvt_pkrtz_f16_f32", 662, T::ALL, &VOP3_V_CVT_PKRTZ_F16_F32),
+    opcode("v_cvt_pkrtz_f16_f32", 662, T::ALL, &VOP3_V_CVT_PK_F16_F32),
     opcode("v_cvt_pk_u16_u32", 663, T::ALL, &VOP3_V_MUL_LO_U32),
     opcode("v_cvt_pk_i16_i32", 664, T::ALL, &VOP3_V_MUL_LO_U32),
     opcode("v_cvt_pknorm_i16_f16", 665, T::ALL, &VOP3_V_CVT_PKNORM_I16_F16),
@@ -1528,11 +1629,15 @@ pub static OPCODES: &[Opcode] = &[
     opcode("v_add_i16", 670, T::ALL, &VOP3_V_ADD_I16),
     opcode("v_sub_i16", 671, T::ALL, &VOP3_V_ADD_I16),
     opcode("v_pack_b32_f16", 672, T::ALL, &VOP3_V_CVT_PKNORM_I16_F16),
-    opcode("v_mul_legacy_f32", 673, T::ALL, &VOP3_V_CVT_PKRTZ_F16_F32),
-    opcode("v_cvt_pk_fp8_f32", 674, T::of(&[crate::Target::Gfx942]), &VOP3_V_CVT_PK_FP8_F32),
-    opcode("v_cvt_pk_bf8_f32", 675, T::of(&[crate::Target::Gfx942]), &VOP3_V_CVT_PK_FP8_F32),
-    opcode("v_cvt_sr_fp8_f32", 676, T::of(&[crate::Target::Gfx942]), &VOP3_V_CVT_SR_FP8_F32),
-    opcode("v_cvt_sr_bf8_f32", 677, T::of(&[crate::Target::Gfx942]), &VOP3_V_CVT_SR_FP8_F32),
+    opcode("v_mul_legacy_f32", 673, T::ALL, &VOP3_V_CVT_PK_F16_F32),
+    opcode("v_cvt_pk_fp8_f32", 674, T::of(&[crate::Target::Gfx942, crate::Target::Gfx950]), &VOP3_V_CVT_SCALEF32_PK_FP8_F16),
+    opcode("v_cvt_pk_bf8_f32", 675, T::of(&[crate::Target::Gfx942, crate::Target::Gfx950]), &VOP3_V_CVT_SCALEF32_PK_FP8_F16),
+    opcode("v_cvt_sr_fp8_f32", 676, T::of(&[crate::Target::Gfx942, crate::Target::Gfx950]), &VOP3_V_CVT_SR_FP8_F32),
+    opcode("v_cvt_sr_bf8_f32", 677, T::of(&[crate::Target::Gfx942, crate::Target::Gfx950]), &VOP3_V_CVT_SR_FP8_F32),
+    opcode("v_cvt_sr_f16_f32", 678, T::of(&[crate::Target::Gfx950]), &VOP3_V_CVT_SR_F16_F32),
+    opcode("v_cvt_sr_bf16_f32", 679, T::of(&[crate::Target::Gfx950]), &VOP3_V_CVT_SR_F16_F32),
+    opcode("v_minimum3_f32", 680, T::of(&[crate::Target::Gfx950]), &VOP3_V_MAD_LEGACY_F32),
+    opcode("v_maximum3_f32", 681, T::of(&[crate::Target::Gfx950]), &VOP3_V_MAD_LEGACY_F32),
     opcode("v_add_co_u32", 281, T::ALL, &VOP3B_V_ADD_CO_U32),
     opcode("v_sub_co_u32", 282, T::ALL, &VOP3B_V_ADD_CO_U32),
     opcode("v_subrev_co_u32", 283, T::ALL, &VOP3B_V_ADD_CO_U32),
@@ -1565,8 +1670,8 @@ pub static OPCODES: &[Opcode] = &[
     opcode("ds_max_f32", 19, T::ALL, &DS_DS_ADD_U32),
     opcode("ds_nop", 20, T::ALL, &DS_DS_NOP),
     opcode("ds_add_f32", 21, T::ALL, &DS_DS_ADD_U32),
-    opcode("ds_pk_add_f16", 23, T::of(&[crate::Target::Gfx942]), &DS_DS_ADD_U32),
-    opcode("ds_pk_add_bf16", 24, T::of(&[crate::Target::Gfx942]), &DS_DS_ADD_U32),
+    opcode("ds_pk_add_f16", 23, T::of(&[crate::Target::Gfx942, crate::Target::Gfx950]), &DS_DS_ADD_U32),
+    opcode("ds_pk_add_bf16", 24, T::of(&[crate::Target::Gfx942, crate::Target::Gfx950]), &DS_DS_ADD_U32),
     opcode("ds_write_addtid_b32", 29, T::ALL, &DS_DS_WRITE_ADDTID_B32),
     opcode("ds_write_b8", 30, T::ALL, &DS_DS_ADD_U32),
     opcode("ds_write_b16", 31, T::ALL, &DS_DS_ADD_U32),
@@ -1663,13 +1768,17 @@ pub static OPCODES: &[Opcode] = &[
     opcode("ds_gws_sema_p", 156, T::ALL, &DS_DS_GWS_SEMA_RELEASE_ALL),
     opcode("ds_gws_barrier", 157, T::ALL, &DS_DS_GWS_INIT),
     opcode("ds_read_addtid_b32", 182, T::ALL, &DS_DS_READ_ADDTID_B32),
-    opcode("ds_pk_add_rtn_f16", 183, T::of(&[crate::Target::Gfx942]), &DS_DS_ADD_RTN_U32),
-    opcode("ds_pk_add_rtn_bf16", 184, T::of(&[crate::Target::Gfx942]), &DS_DS_ADD_RTN_U32),
+    opcode("ds_pk_add_rtn_f16", 183, T::of(&[crate::Target::Gfx942, crate::Target::Gfx950]), &DS_DS_ADD_RTN_U32),
+    opcode("ds_pk_add_rtn_bf16", 184, T::of(&[crate::Target::Gfx942, crate::Target::Gfx950]), &DS_DS_ADD_RTN_U32),
     opcode("ds_consume", 189, T::ALL, &DS_DS_READ_ADDTID_B32),
     opcode("ds_append", 190, T::ALL, &DS_DS_READ_ADDTID_B32),
     opcode("ds_write_b96", 222, T::ALL, &DS_DS_WRITE_B96),
     opcode("ds_write_b128", 223, T::ALL, &DS_DS_WRITE_B128),
-    opcode("ds_read_b96", 254, T::ALL, &DS_DS_READ_B96),
+    opcode("ds_read_b64_tr_b4", 224, T::of(&[crate::Target::Gfx950]), &DS_DS_READ2_B32),
+    opcode("ds_read_b96_tr_b6", 225, T::of(&[crate::Target::Gfx950]), &DS_DS_READ_B96_TR_B6),
+    opcode("ds_read_b64_tr_b8", 226, T::of(&[crate::Target::Gfx950]), &DS_DS_READ2_B32),
+    opcode("ds_read_b64_tr_b16", 227, T::of(&[crate::Target::Gfx950]), &DS_DS_READ2_B32),
+    opcode("ds_read_b96", 254, T::ALL, &DS_DS_READ_B96_TR_B6),
     opcode("ds_read_b128", 255, T::ALL, &DS_DS_READ2_B64),
     opcode("flat_load_ubyte", 16, T::ALL, &FLAT_FLAT_LOAD_UBYTE),
     opcode("flat_load_sbyte", 17, T::ALL, &FLAT_FLAT_LOAD_UBYTE),
@@ -1706,15 +1815,15 @@ pub static OPCODES: &[Opcode] = &[
     opcode("flat_atomic_xor", 74, T::ALL, &FLAT_FLAT_ATOMIC_SWAP),
     opcode("flat_atomic_inc", 75, T::ALL, &FLAT_FLAT_ATOMIC_SWAP),
     opcode("flat_atomic_dec", 76, T::ALL, &FLAT_FLAT_ATOMIC_SWAP),
-    opcode("flat_atomic_add_f32", 77, T::of(&[crate::Target::Gfx942]), &FLAT_FLAT_ATOMIC_SWAP),
-    opcode("flat_atomic_pk_add_f16", 78, T::of(&[crate::Target::Gfx942]), &FLAT_FLAT_ATOMIC_SWAP),
-    opcode("flat_atomic_add_f64", 79, T::of(&[crate::Target::Gfx942]), &FLAT_FLAT_ATOMIC_ADD_F64),
+    opcode("flat_atomic_add_f32", 77, T::of(&[crate::Target::Gfx942, crate::Target::Gfx950]), &FLAT_FLAT_ATOMIC_SWAP),
+    opcode("flat_atomic_pk_add_f16", 78, T::of(&[crate::Target::Gfx942, crate::Target::Gfx950]), &FLAT_FLAT_ATOMIC_SWAP),
+    opcode("flat_atomic_add_f64", 79, T::of(&[crate::Target::Gfx942, crate::Target::Gfx950]), &FLAT_FLAT_ATOMIC_ADD_F64),
     opcode("flat_atomic_add_f64", 79, T::of(&[crate::Target::Gfx90a]), &FLAT_FLAT_ATOMIC_ADD_F64_),
-    opcode("flat_atomic_min_f64", 80, T::of(&[crate::Target::Gfx942]), &FLAT_FLAT_ATOMIC_ADD_F64),
+    opcode("flat_atomic_min_f64", 80, T::of(&[crate::Target::Gfx942, crate::Target::Gfx950]), &FLAT_FLAT_ATOMIC_ADD_F64),
     opcode("flat_atomic_min_f64", 80, T::of(&[crate::Target::Gfx90a]), &FLAT_FLAT_ATOMIC_ADD_F64_),
-    opcode("flat_atomic_max_f64", 81, T::of(&[crate::Target::Gfx942]), &FLAT_FLAT_ATOMIC_ADD_F64),
+    opcode("flat_atomic_max_f64", 81, T::of(&[crate::Target::Gfx942, crate::Target::Gfx950]), &FLAT_FLAT_ATOMIC_ADD_F64),
     opcode("flat_atomic_max_f64", 81, T::of(&[crate::Target::Gfx90a]), &FLAT_FLAT_ATOMIC_ADD_F64_),
-    opcode("flat_atomic_pk_add_bf16", 82, T::of(&[crate::Target::Gfx942]), &FLAT_FLAT_ATOMIC_SWAP),
+    opcode("flat_atomic_pk_add_bf16", 82, T::of(&[crate::Target::Gfx942, crate::Target::Gfx950]), &FLAT_FLAT_ATOMIC_SWAP),
     opcode("flat_atomic_swap_x2", 96, T::ALL, &FLAT_FLAT_ATOMIC_ADD_F64),
     opcode("flat_atomic_cmpswap_x2", 97, T::ALL, &FLAT_FLAT_ATOMIC_CMPSWAP_X2),
     opcode("flat_atomic_add_x2", 98, T::ALL, &FLAT_FLAT_ATOMIC_ADD_F64),
@@ -1728,65 +1837,65 @@ pub static OPCODES: &[Opcode] = &[
     opcode("flat_atomic_xor_x2", 106, T::ALL, &FLAT_FLAT_ATOMIC_ADD_F64),
     opcode("flat_atomic_inc_x2", 107, T::ALL, &FLAT_FLAT_ATOMIC_ADD_F64),
     opcode("flat_atomic_dec_x2", 108, T::ALL, &FLAT_FLAT_ATOMIC_ADD_F64),
-    opcode("scratch_load_ubyte", 16, T::of(&[crate::Target::Gfx942]), &SCRATCH_SCRATCH_LOAD_UBYTE),
+    opcode("scratch_load_ubyte", 16, T::of(&[crate::Target::Gfx942, crate::Target::Gfx950]), &SCRATCH_SCRATCH_LOAD_UBYTE),
     opcode("scratch_load_ubyte", 16, T::of(&[crate::Target::Gfx90a]), &SCRATCH_SCRATCH_LOAD_UBYTE_),
-    opcode("scratch_load_sbyte", 17, T::of(&[crate::Target::Gfx942]), &SCRATCH_SCRATCH_LOAD_UBYTE),
+    opcode("scratch_load_sbyte", 17, T::of(&[crate::Target::Gfx942, crate::Target::Gfx950]), &SCRATCH_SCRATCH_LOAD_UBYTE),
     opcode("scratch_load_sbyte", 17, T::of(&[crate::Target::Gfx90a]), &SCRATCH_SCRATCH_LOAD_UBYTE_),
-    opcode("scratch_load_ushort", 18, T::of(&[crate::Target::Gfx942]), &SCRATCH_SCRATCH_LOAD_UBYTE),
+    opcode("scratch_load_ushort", 18, T::of(&[crate::Target::Gfx942, crate::Target::Gfx950]), &SCRATCH_SCRATCH_LOAD_UBYTE),
     opcode("scratch_load_ushort", 18, T::of(&[crate::Target::Gfx90a]), &SCRATCH_SCRATCH_LOAD_UBYTE_),
-    opcode("scratch_load_sshort", 19, T::of(&[crate::Target::Gfx942]), &SCRATCH_SCRATCH_LOAD_UBYTE),
+    opcode("scratch_load_sshort", 19, T::of(&[crate::Target::Gfx942, crate::Target::Gfx950]), &SCRATCH_SCRATCH_LOAD_UBYTE),
     opcode("scratch_load_sshort", 19, T::of(&[crate::Target::Gfx90a]), &SCRATCH_SCRATCH_LOAD_UBYTE_),
-    opcode("scratch_load_dword", 20, T::of(&[crate::Target::Gfx942]), &SCRATCH_SCRATCH_LOAD_UBYTE),
+    opcode("scratch_load_dword", 20, T::of(&[crate::Target::Gfx942, crate::Target::Gfx950]), &SCRATCH_SCRATCH_LOAD_UBYTE),
     opcode("scratch_load_dword", 20, T::of(&[crate::Target::Gfx90a]), &SCRATCH_SCRATCH_LOAD_UBYTE_),
-    opcode("scratch_load_dwordx2", 21, T::of(&[crate::Target::Gfx942]), &SCRATCH_SCRATCH_LOAD_DWORDX2),
+    opcode("scratch_load_dwordx2", 21, T::of(&[crate::Target::Gfx942, crate::Target::Gfx950]), &SCRATCH_SCRATCH_LOAD_DWORDX2),
     opcode("scratch_load_dwordx2", 21, T::of(&[crate::Target::Gfx90a]), &SCRATCH_SCRATCH_LOAD_DWORDX2_),
-    opcode("scratch_load_dwordx3", 22, T::of(&[crate::Target::Gfx942]), &SCRATCH_SCRATCH_LOAD_DWORDX3),
+    opcode("scratch_load_dwordx3", 22, T::of(&[crate::Target::Gfx942, crate::Target::Gfx950]), &SCRATCH_SCRATCH_LOAD_DWORDX3),
     opcode("scratch_load_dwordx3", 22, T::of(&[crate::Target::Gfx90a]), &SCRATCH_SCRATCH_LOAD_DWORDX3_),
-    opcode("scratch_load_dwordx4", 23, T::of(&[crate::Target::Gfx942]), &SCRATCH_SCRATCH_LOAD_DWORDX4),
+    opcode("scratch_load_dwordx4", 23, T::of(&[crate::Target::Gfx942, crate::Target::Gfx950]), &SCRATCH_SCRATCH_LOAD_DWORDX4),
     opcode("scratch_load_dwordx4", 23, T::of(&[crate::Target::Gfx90a]), &SCRATCH_SCRATCH_LOAD_DWORDX4_),
-    opcode("scratch_store_byte", 24, T::of(&[crate::Target::Gfx942]), &SCRATCH_SCRATCH_STORE_BYTE),
+    opcode("scratch_store_byte", 24, T::of(&[crate::Target::Gfx942, crate::Target::Gfx950]), &SCRATCH_SCRATCH_STORE_BYTE),
     opcode("scratch_store_byte", 24, T::of(&[crate::Target::Gfx90a]), &SCRATCH_SCRATCH_STORE_BYTE_),
-    opcode("scratch_store_byte_d16_hi", 25, T::of(&[crate::Target::Gfx942]), &SCRATCH_SCRATCH_STORE_BYTE),
+    opcode("scratch_store_byte_d16_hi", 25, T::of(&[crate::Target::Gfx942, crate::Target::Gfx950]), &SCRATCH_SCRATCH_STORE_BYTE),
     opcode("scratch_store_byte_d16_hi", 25, T::of(&[crate::Target::Gfx90a]), &SCRATCH_SCRATCH_STORE_BYTE_),
-    opcode("scratch_store_short", 26, T::of(&[crate::Target::Gfx942]), &SCRATCH_SCRATCH_STORE_BYTE),
+    opcode("scratch_store_short", 26, T::of(&[crate::Target::Gfx942, crate::Target::Gfx950]), &SCRATCH_SCRATCH_STORE_BYTE),
     opcode("scratch_store_short", 26, T::of(&[crate::Target::Gfx90a]), &SCRATCH_SCRATCH_STORE_BYTE_),
-    opcode("scratch_store_short_d16_hi", 27, T::of(&[crate::Target::Gfx942]), &SCRATCH_SCRATCH_STORE_BYTE),
+    opcode("scratch_store_short_d16_hi", 27, T::of(&[crate::Target::Gfx942, crate::Target::Gfx950]), &SCRATCH_SCRATCH_STORE_BYTE),
     opcode("scratch_store_short_d16_hi", 27, T::of(&[crate::Target::Gfx90a]), &SCRATCH_SCRATCH_STORE_BYTE_),
-    opcode("scratch_store_dword", 28, T::of(&[crate::Target::Gfx942]), &SCRATCH_SCRATCH_STORE_BYTE),
+    opcode("scratch_store_dword", 28, T::of(&[crate::Target::Gfx942, crate::Target::Gfx950]), &SCRATCH_SCRATCH_STORE_BYTE),
     opcode("scratch_store_dword", 28, T::of(&[crate::Target::Gfx90a]), &SCRATCH_SCRATCH_STORE_BYTE_),
-    opcode("scratch_store_dwordx2", 29, T::of(&[crate::Target::Gfx942]), &SCRATCH_SCRATCH_STORE_DWORDX2),
+    opcode("scratch_store_dwordx2", 29, T::of(&[crate::Target::Gfx942, crate::Target::Gfx950]), &SCRATCH_SCRATCH_STORE_DWORDX2),
     opcode("scratch_store_dwordx2", 29, T::of(&[crate::Target::Gfx90a]), &SCRATCH_SCRATCH_STORE_DWORDX2_),
-    opcode("scratch_store_dwordx3", 30, T::of(&[crate::Target::Gfx942]), &SCRATCH_SCRATCH_STORE_DWORDX3),
+    opcode("scratch_store_dwordx3", 30, T::of(&[crate::Target::Gfx942, crate::Target::Gfx950]), &SCRATCH_SCRATCH_STORE_DWORDX3),
     opcode("scratch_store_dwordx3", 30, T::of(&[crate::Target::Gfx90a]), &SCRATCH_SCRATCH_STORE_DWORDX3_),
-    opcode("scratch_store_dwordx4", 31, T::of(&[crate::Target::Gfx942]), &SCRATCH_SCRATCH_STORE_DWORDX4),
+    opcode("scratch_store_dwordx4", 31, T::of(&[crate::Target::Gfx942, crate::Target::Gfx950]), &SCRATCH_SCRATCH_STORE_DWORDX4),
     opcode("scratch_store_dwordx4", 31, T::of(&[crate::Target::Gfx90a]), &SCRATCH_SCRATCH_STORE_DWORDX4_),
-    opcode("scratch_load_ubyte_d16", 32, T::of(&[crate::Target::Gfx942]), &SCRATCH_SCRATCH_LOAD_UBYTE),
+    opcode("scratch_load_ubyte_d16", 32, T::of(&[crate::Target::Gfx942, crate::Target::Gfx950]), &SCRATCH_SCRATCH_LOAD_UBYTE),
     opcode("scratch_load_ubyte_d16", 32, T::of(&[crate::Target::Gfx90a]), &SCRATCH_SCRATCH_LOAD_UBYTE_D16),
-    opcode("scratch_load_ubyte_d16_hi", 33, T::of(&[crate::Target::Gfx942]), &SCRATCH_SCRATCH_LOAD_UBYTE),
+    opcode("scratch_load_ubyte_d16_hi", 33, T::of(&[crate::Target::Gfx942, crate::Target::Gfx950]), &SCRATCH_SCRATCH_LOAD_UBYTE),
     opcode("scratch_load_ubyte_d16_hi", 33, T::of(&[crate::Target::Gfx90a]), &SCRATCH_SCRATCH_LOAD_UBYTE_D16),
-    opcode("scratch_load_sbyte_d16", 34, T::of(&[crate::Target::Gfx942]), &SCRATCH_SCRATCH_LOAD_UBYTE),
+    opcode("scratch_load_sbyte_d16", 34, T::of(&[crate::Target::Gfx942, crate::Target::Gfx950]), &SCRATCH_SCRATCH_LOAD_UBYTE),
     opcode("scratch_load_sbyte_d16", 34, T::of(&[crate::Target::Gfx90a]), &SCRATCH_SCRATCH_LOAD_UBYTE_D16),
-    opcode("scratch_load_sbyte_d16_hi", 35, T::of(&[crate::Target::Gfx942]), &SCRATCH_SCRATCH_LOAD_UBYTE),
+    opcode("scratch_load_sbyte_d16_hi", 35, T::of(&[crate::Target::Gfx942, crate::Target::Gfx950]), &SCRATCH_SCRATCH_LOAD_UBYTE),
     opcode("scratch_load_sbyte_d16_hi", 35, T::of(&[crate::Target::Gfx90a]), &SCRATCH_SCRATCH_LOAD_UBYTE_D16),
-    opcode("scratch_load_short_d16", 36, T::of(&[crate::Target::Gfx942]), &SCRATCH_SCRATCH_LOAD_UBYTE),
+    opcode("scratch_load_short_d16", 36, T::of(&[crate::Target::Gfx942, crate::Target::Gfx950]), &SCRATCH_SCRATCH_LOAD_UBYTE),
     opcode("scratch_load_short_d16", 36, T::of(&[crate::Target::Gfx90a]), &SCRATCH_SCRATCH_LOAD_UBYTE_D16),
-    opcode("scratch_load_short_d16_hi", 37, T::of(&[crate::Target::Gfx942]), &SCRATCH_SCRATCH_LOAD_UBYTE),
+    opcode("scratch_load_short_d16_hi", 37, T::of(&[crate::Target::Gfx942, crate::Target::Gfx950]), &SCRATCH_SCRATCH_LOAD_UBYTE),
     opcode("scratch_load_short_d16_hi", 37, T::of(&[crate::Target::Gfx90a]), &SCRATCH_SCRATCH_LOAD_UBYTE_D16),
-    opcode("scratch_load_lds_ubyte", 38, T::of(&[crate::Target::Gfx942]), &SCRATCH_SCRATCH_LOAD_LDS_UBYTE),
-    opcode("scratch_load_lds_sbyte", 39, T::of(&[crate::Target::Gfx942]), &SCRATCH_SCRATCH_LOAD_LDS_UBYTE),
-    opcode("scratch_load_lds_ushort", 40, T::of(&[crate::Target::Gfx942]), &SCRATCH_SCRATCH_LOAD_LDS_UBYTE),
-    opcode("scratch_load_lds_sshort", 41, T::of(&[crate::Target::Gfx942]), &SCRATCH_SCRATCH_LOAD_LDS_UBYTE),
-    opcode("scratch_load_lds_dword", 42, T::of(&[crate::Target::Gfx942]), &SCRATCH_SCRATCH_LOAD_LDS_UBYTE),
+    opcode("scratch_load_lds_ubyte", 38, T::of(&[crate::Target::Gfx942, crate::Target::Gfx950]), &SCRATCH_SCRATCH_LOAD_LDS_UBYTE),
+    opcode("scratch_load_lds_sbyte", 39, T::of(&[crate::Target::Gfx942, crate::Target::Gfx950]), &SCRATCH_SCRATCH_LOAD_LDS_UBYTE),
+    opcode("scratch_load_lds_ushort", 40, T::of(&[crate::Target::Gfx942, crate::Target::Gfx950]), &SCRATCH_SCRATCH_LOAD_LDS_UBYTE),
+    opcode("scratch_load_lds_sshort", 41, T::of(&[crate::Target::Gfx942, crate::Target::Gfx950]), &SCRATCH_SCRATCH_LOAD_LDS_UBYTE),
+    opcode("scratch_load_lds_dword", 42, T::of(&[crate::Target::Gfx942, crate::Target::Gfx950]), &SCRATCH_SCRATCH_LOAD_LDS_UBYTE),
     opcode("global_load_ubyte", 16, T::of(&[crate::Target::Gfx90a]), &GLOBAL_GLOBAL_LOAD_UBYTE),
-    opcode("global_load_ubyte", 16, T::of(&[crate::Target::Gfx942]), &GLOBAL_GLOBAL_LOAD_UBYTE_),
+    opcode("global_load_ubyte", 16, T::of(&[crate::Target::Gfx942, crate::Target::Gfx950]), &GLOBAL_GLOBAL_LOAD_UBYTE_),
     opcode("global_load_sbyte", 17, T::of(&[crate::Target::Gfx90a]), &GLOBAL_GLOBAL_LOAD_UBYTE),
-    opcode("global_load_sbyte", 17, T::of(&[crate::Target::Gfx942]), &GLOBAL_GLOBAL_LOAD_UBYTE_),
+    opcode("global_load_sbyte", 17, T::of(&[crate::Target::Gfx942, crate::Target::Gfx950]), &GLOBAL_GLOBAL_LOAD_UBYTE_),
     opcode("global_load_ushort", 18, T::of(&[crate::Target::Gfx90a]), &GLOBAL_GLOBAL_LOAD_UBYTE),
-    opcode("global_load_ushort", 18, T::of(&[crate::Target::Gfx942]), &GLOBAL_GLOBAL_LOAD_UBYTE_),
+    opcode("global_load_ushort", 18, T::of(&[crate::Target::Gfx942, crate::Target::Gfx950]), &GLOBAL_GLOBAL_LOAD_UBYTE_),
     opcode("global_load_sshort", 19, T::of(&[crate::Target::Gfx90a]), &GLOBAL_GLOBAL_LOAD_UBYTE),
-    opcode("global_load_sshort", 19, T::of(&[crate::Target::Gfx942]), &GLOBAL_GLOBAL_LOAD_UBYTE_),
+    opcode("global_load_sshort", 19, T::of(&[crate::Target::Gfx942, crate::Target::Gfx950]), &GLOBAL_GLOBAL_LOAD_UBYTE_),
     opcode("global_load_dword", 20, T::of(&[crate::Target::Gfx90a]), &GLOBAL_GLOBAL_LOAD_UBYTE),
-    opcode("global_load_dword", 20, T::of(&[crate::Target::Gfx942]), &GLOBAL_GLOBAL_LOAD_UBYTE_),
+    opcode("global_load_dword", 20, T::of(&[crate::Target::Gfx942, crate::Target::Gfx950]), &GLOBAL_GLOBAL_LOAD_UBYTE_),
     opcode("global_load_dwordx2", 21, T::ALL, &GLOBAL_GLOBAL_LOAD_DWORDX2),
     opcode("global_load_dwordx3", 22, T::ALL, &GLOBAL_GLOBAL_LOAD_DWORDX3),
     opcode("global_load_dwordx4", 23, T::ALL, &GLOBAL_GLOBAL_LOAD_DWORDX4),
@@ -1804,11 +1913,11 @@ pub static OPCODES: &[Opcode] = &[
     opcode("global_load_sbyte_d16_hi", 35, T::ALL, &GLOBAL_GLOBAL_LOAD_UBYTE_),
     opcode("global_load_short_d16", 36, T::ALL, &GLOBAL_GLOBAL_LOAD_UBYTE_),
     opcode("global_load_short_d16_hi", 37, T::ALL, &GLOBAL_GLOBAL_LOAD_UBYTE_),
-    opcode("global_load_lds_ubyte", 38, T::of(&[crate::Target::Gfx942]), &GLOBAL_GLOBAL_LOAD_LDS_UBYTE),
-    opcode("global_load_lds_sbyte", 39, T::of(&[crate::Target::Gfx942]), &GLOBAL_GLOBAL_LOAD_LDS_UBYTE),
-    opcode("global_load_lds_ushort", 40, T::of(&[crate::Target::Gfx942]), &GLOBAL_GLOBAL_LOAD_LDS_UBYTE),
-    opcode("global_load_lds_sshort", 41, T::of(&[crate::Target::Gfx942]), &GLOBAL_GLOBAL_LOAD_LDS_UBYTE),
-    opcode("global_load_lds_dword", 42, T::of(&[crate::Target::Gfx942]), &GLOBAL_GLOBAL_LOAD_LDS_UBYTE),
+    opcode("global_load_lds_ubyte", 38, T::of(&[crate::Target::Gfx942, crate::Target::Gfx950]), &GLOBAL_GLOBAL_LOAD_LDS_UBYTE),
+    opcode("global_load_lds_sbyte", 39, T::of(&[crate::Target::Gfx942, crate::Target::Gfx950]), &GLOBAL_GLOBAL_LOAD_LDS_UBYTE),
+    opcode("global_load_lds_ushort", 40, T::of(&[crate::Target::Gfx942, crate::Target::Gfx950]), &GLOBAL_GLOBAL_LOAD_LDS_UBYTE),
+    opcode("global_load_lds_sshort", 41, T::of(&[crate::Target::Gfx942, crate::Target::Gfx950]), &GLOBAL_GLOBAL_LOAD_LDS_UBYTE),
+    opcode("global_load_lds_dword", 42, T::of(&[crate::Target::Gfx942, crate::Target::Gfx950]), &GLOBAL_GLOBAL_LOAD_LDS_UBYTE),
     opcode("global_atomic_swap", 64, T::ALL, &GLOBAL_GLOBAL_ATOMIC_SWAP),
     opcode("global_atomic_cmpswap", 65, T::ALL, &GLOBAL_GLOBAL_ATOMIC_CMPSWAP),
     opcode("global_atomic_add", 66, T::ALL, &GLOBAL_GLOBAL_ATOMIC_SWAP),
@@ -1822,17 +1931,17 @@ pub static OPCODES: &[Opcode] = &[
     opcode("global_atomic_xor", 74, T::ALL, &GLOBAL_GLOBAL_ATOMIC_SWAP),
     opcode("global_atomic_inc", 75, T::ALL, &GLOBAL_GLOBAL_ATOMIC_SWAP),
     opcode("global_atomic_dec", 76, T::ALL, &GLOBAL_GLOBAL_ATOMIC_SWAP),
-    opcode("global_atomic_add_f32", 77, T::of(&[crate::Target::Gfx942]), &GLOBAL_GLOBAL_ATOMIC_SWAP),
     opcode("global_atomic_add_f32", 77, T::of(&[crate::Target::Gfx90a]), &GLOBAL_GLOBAL_ATOMIC_ADD_F32),
-    opcode("global_atomic_pk_add_f16", 78, T::of(&[crate::Target::Gfx942]), &GLOBAL_GLOBAL_ATOMIC_SWAP),
+    opcode("global_atomic_add_f32", 77, T::of(&[crate::Target::Gfx942, crate::Target::Gfx950]), &GLOBAL_GLOBAL_ATOMIC_ADD_F32_),
     opcode("global_atomic_pk_add_f16", 78, T::of(&[crate::Target::Gfx90a]), &GLOBAL_GLOBAL_ATOMIC_ADD_F32),
-    opcode("global_atomic_add_f64", 79, T::of(&[crate::Target::Gfx942]), &GLOBAL_GLOBAL_ATOMIC_ADD_F64),
+    opcode("global_atomic_pk_add_f16", 78, T::of(&[crate::Target::Gfx942, crate::Target::Gfx950]), &GLOBAL_GLOBAL_ATOMIC_ADD_F32_),
+    opcode("global_atomic_add_f64", 79, T::of(&[crate::Target::Gfx942, crate::Target::Gfx950]), &GLOBAL_GLOBAL_ATOMIC_ADD_F64),
     opcode("global_atomic_add_f64", 79, T::of(&[crate::Target::Gfx90a]), &GLOBAL_GLOBAL_ATOMIC_ADD_F64_),
-    opcode("global_atomic_min_f64", 80, T::of(&[crate::Target::Gfx942]), &GLOBAL_GLOBAL_ATOMIC_ADD_F64),
+    opcode("global_atomic_min_f64", 80, T::of(&[crate::Target::Gfx942, crate::Target::Gfx950]), &GLOBAL_GLOBAL_ATOMIC_ADD_F64),
     opcode("global_atomic_min_f64", 80, T::of(&[crate::Target::Gfx90a]), &GLOBAL_GLOBAL_ATOMIC_ADD_F64_),
-    opcode("global_atomic_max_f64", 81, T::of(&[crate::Target::Gfx942]), &GLOBAL_GLOBAL_ATOMIC_ADD_F64),
+    opcode("global_atomic_max_f64", 81, T::of(&[crate::Target::Gfx942, crate::Target::Gfx950]), &GLOBAL_GLOBAL_ATOMIC_ADD_F64),
     opcode("global_atomic_max_f64", 81, T::of(&[crate::Target::Gfx90a]), &GLOBAL_GLOBAL_ATOMIC_ADD_F64_),
-    opcode("global_atomic_pk_add_bf16", 82, T::of(&[crate::Target::Gfx942]), &GLOBAL_GLOBAL_ATOMIC_SWAP),
+    opcode("global_atomic_pk_add_bf16", 82, T::of(&[crate::Target::Gfx942, crate::Target::Gfx950]), &GLOBAL_GLOBAL_ATOMIC_SWAP),
     opcode("global_atomic_swap_x2", 96, T::ALL, &GLOBAL_GLOBAL_ATOMIC_ADD_F64),
     opcode("global_atomic_cmpswap_x2", 97, T::ALL, &GLOBAL_GLOBAL_ATOMIC_CMPSWAP_X2),
     opcode("global_atomic_add_x2", 98, T::ALL, &GLOBAL_GLOBAL_ATOMIC_ADD_F64),
@@ -1846,6 +1955,8 @@ pub static OPCODES: &[Opcode] = &[
     opcode("global_atomic_xor_x2", 106, T::ALL, &GLOBAL_GLOBAL_ATOMIC_ADD_F64),
     opcode("global_atomic_inc_x2", 107, T::ALL, &GLOBAL_GLOBAL_ATOMIC_ADD_F64),
     opcode("global_atomic_dec_x2", 108, T::ALL, &GLOBAL_GLOBAL_ATOMIC_ADD_F64),
+    opcode("global_load_lds_dwordx4", 125, T::of(&[crate::Target::Gfx950]), &GLOBAL_GLOBAL_LOAD_LDS_UBYTE),
+    opcode("global_load_lds_dwordx3", 126, T::of(&[crate::Target::Gfx950]), &GLOBAL_GLOBAL_LOAD_LDS_UBYTE),
     opcode("buffer_load_format_x", 0, T::ALL, &MUBUF_BUFFER_LOAD_FORMAT_X),
     opcode("buffer_load_format_xy", 1, T::ALL, &MUBUF_BUFFER_LOAD_FORMAT_XY),
     opcode("buffer_load_format_xyz", 2, T::ALL, &MUBUF_BUFFER_LOAD_FORMAT_XYZ),
@@ -1868,8 +1979,10 @@ pub static OPCODES: &[Opcode] = &[
     opcode("buffer_load_sshort", 19, T::ALL, &MUBUF_BUFFER_LOAD_FORMAT_X),
     opcode("buffer_load_dword", 20, T::ALL, &MUBUF_BUFFER_LOAD_FORMAT_X),
     opcode("buffer_load_dwordx2", 21, T::ALL, &MUBUF_BUFFER_LOAD_FORMAT_XY),
-    opcode("buffer_load_dwordx3", 22, T::ALL, &MUBUF_BUFFER_LOAD_FORMAT_XYZ),
-    opcode("buffer_load_dwordx4", 23, T::ALL, &MUBUF_BUFFER_LOAD_FORMAT_XYZW),
+    opcode("buffer_load_dwordx3", 22, T::of(&[crate::Target::Gfx950]), &MUBUF_BUFFER_LOAD_DWORDX3),
+    opcode("buffer_load_dwordx3", 22, T::of(&[crate::Target::Gfx90a, crate::Target::Gfx942]), &MUBUF_BUFFER_LOAD_FORMAT_XYZ),
+    opcode("buffer_load_dwordx4", 23, T::of(&[crate::Target::Gfx950]), &MUBUF_BUFFER_LOAD_DWORDX4),
+    opcode("buffer_load_dwordx4", 23, T::of(&[crate::Target::Gfx90a, crate::Target::Gfx942]), &MUBUF_BUFFER_LOAD_FORMAT_XYZW),
     opcode("buffer_store_byte", 24, T::ALL, &MUBUF_BUFFER_STORE_FORMAT_X),
     opcode("buffer_store_byte_d16_hi", 25, T::ALL, &MUBUF_BUFFER_STORE_FORMAT_X),
     opcode("buffer_store_short", 26, T::ALL, &MUBUF_BUFFER_STORE_FORMAT_X),
@@ -1886,13 +1999,13 @@ pub static OPCODES: &[Opcode] = &[
     opcode("buffer_load_short_d16_hi", 37, T::ALL, &MUBUF_BUFFER_STORE_FORMAT_X),
     opcode("buffer_load_format_d16_hi_x", 38, T::ALL, &MUBUF_BUFFER_STORE_FORMAT_X),
     opcode("buffer_store_format_d16_hi_x", 39, T::ALL, &MUBUF_BUFFER_STORE_FORMAT_X),
-    opcode("buffer_wbl2", 40, T::of(&[crate::Target::Gfx942]), &MUBUF_BUFFER_WBL2),
+    opcode("buffer_wbl2", 40, T::of(&[crate::Target::Gfx942, crate::Target::Gfx950]), &MUBUF_BUFFER_WBL2),
     opcode("buffer_wbl2", 40, T::of(&[crate::Target::Gfx90a]), &MUBUF_BUFFER_WBL2_),
-    opcode("buffer_inv", 41, T::of(&[crate::Target::Gfx942]), &MUBUF_BUFFER_WBL2),
+    opcode("buffer_inv", 41, T::of(&[crate::Target::Gfx942, crate::Target::Gfx950]), &MUBUF_BUFFER_WBL2),
     opcode("buffer_invl2", 41, T::of(&[crate::Target::Gfx90a]), &MUBUF_BUFFER_INVL2),
-    opcode("buffer_store_lds_dword", 61, T::ALL, &MUBUF_BUFFER_STORE_LDS_DWORD),
-    opcode("buffer_wbinvl1", 62, T::ALL, &MUBUF_BUFFER_INVL2),
-    opcode("buffer_wbinvl1_vol", 63, T::ALL, &MUBUF_BUFFER_INVL2),
+    opcode("buffer_store_lds_dword", 61, T::of(&[crate::Target::Gfx90a]), &MUBUF_BUFFER_STORE_LDS_DWORD),
+    opcode("buffer_wbinvl1", 62, T::of(&[crate::Target::Gfx90a]), &MUBUF_BUFFER_INVL2),
+    opcode("buffer_wbinvl1_vol", 63, T::of(&[crate::Target::Gfx90a]), &MUBUF_BUFFER_INVL2),
     opcode("buffer_atomic_swap", 64, T::ALL, &MUBUF_BUFFER_STORE_FORMAT_X),
     opcode("buffer_atomic_cmpswap", 65, T::ALL, &MUBUF_BUFFER_LOAD_FORMAT_XY),
     opcode("buffer_atomic_add", 66, T::ALL, &MUBUF_BUFFER_STORE_FORMAT_X),
@@ -1906,16 +2019,17 @@ pub static OPCODES: &[Opcode] = &[
     opcode("buffer_atomic_xor", 74, T::ALL, &MUBUF_BUFFER_STORE_FORMAT_X),
     opcode("buffer_atomic_inc", 75, T::ALL, &MUBUF_BUFFER_STORE_FORMAT_X),
     opcode("buffer_atomic_dec", 76, T::ALL, &MUBUF_BUFFER_STORE_FORMAT_X),
-    opcode("buffer_atomic_add_f32", 77, T::of(&[crate::Target::Gfx942]), &MUBUF_BUFFER_STORE_FORMAT_X),
+    opcode("buffer_atomic_add_f32", 77, T::of(&[crate::Target::Gfx942, crate::Target::Gfx950]), &MUBUF_BUFFER_STORE_FORMAT_X),
     opcode("buffer_atomic_add_f32", 77, T::of(&[crate::Target::Gfx90a]), &MUBUF_BUFFER_ATOMIC_ADD_F32),
-    opcode("buffer_atomic_pk_add_f16", 78, T::of(&[crate::Target::Gfx942]), &MUBUF_BUFFER_STORE_FORMAT_X),
+    opcode("buffer_atomic_pk_add_f16", 78, T::of(&[crate::Target::Gfx942, crate::Target::Gfx950]), &MUBUF_BUFFER_STORE_FORMAT_X),
     opcode("buffer_atomic_pk_add_f16", 78, T::of(&[crate::Target::Gfx90a]), &MUBUF_BUFFER_ATOMIC_ADD_F32),
-    opcode("buffer_atomic_add_f64", 79, T::of(&[crate::Target::Gfx942]), &MUBUF_BUFFER_LOAD_FORMAT_XY),
+    opcode("buffer_atomic_add_f64", 79, T::of(&[crate::Target::Gfx942, crate::Target::Gfx950]), &MUBUF_BUFFER_LOAD_FORMAT_XY),
     opcode("buffer_atomic_add_f64", 79, T::of(&[crate::Target::Gfx90a]), &MUBUF_BUFFER_ATOMIC_ADD_F64),
-    opcode("buffer_atomic_min_f64", 80, T::of(&[crate::Target::Gfx942]), &MUBUF_BUFFER_LOAD_FORMAT_XY),
+    opcode("buffer_atomic_min_f64", 80, T::of(&[crate::Target::Gfx942, crate::Target::Gfx950]), &MUBUF_BUFFER_LOAD_FORMAT_XY),
     opcode("buffer_atomic_min_f64", 80, T::of(&[crate::Target::Gfx90a]), &MUBUF_BUFFER_ATOMIC_ADD_F64),
-    opcode("buffer_atomic_max_f64", 81, T::of(&[crate::Target::Gfx942]), &MUBUF_BUFFER_LOAD_FORMAT_XY),
+    opcode("buffer_atomic_max_f64", 81, T::of(&[crate::Target::Gfx942, crate::Target::Gfx950]), &MUBUF_BUFFER_LOAD_FORMAT_XY),
     opcode("buffer_atomic_max_f64", 81, T::of(&[crate::Target::Gfx90a]), &MUBUF_BUFFER_ATOMIC_ADD_F64),
+    opcode("buffer_atomic_pk_add_bf16", 82, T::of(&[crate::Target::Gfx950]), &MUBUF_BUFFER_STORE_FORMAT_X),
     opcode("buffer_atomic_swap_x2", 96, T::ALL, &MUBUF_BUFFER_LOAD_FORMAT_XY),
     opcode("buffer_atomic_cmpswap_x2", 97, T::ALL, &MUBUF_BUFFER_LOAD_FORMAT_XYZW),
     opcode("buffer_atomic_add_x2", 98, T::ALL, &MUBUF_BUFFER_LOAD_FORMAT_XY),
@@ -2055,13 +2169,14 @@ static VOP2SDWA_V_ADD_CO_U32: Form = form(Vop2Sdwa, "_sdwa", &[slot(Dst, K::Vect
 static VOP2SDWA_V_ADDC_CO_U32: Form = form(Vop2Sdwa, "_sdwa", &[slot(Dst, K::Vector, 1), slot(Sdst, K::Vcc, 2), slot(Src0, K::Vector, 1), slot(Src1, K::Vector, 1), slot(Sdst, K::Vcc, 2)], &[Sext0, Scalar0, Sext1, Scalar1, Clamp, DstSel, DstUnused, Src0Sel, Src1Sel], 0x3030c00000000000, 0x0);
 static VOP2SDWA_V_ADD_U16: Form = form(Vop2Sdwa, "_sdwa", &[slot(Dst, K::Vector, 1), slot(Src0, K::Vector, 1).short(), slot(Src1, K::Vector, 1).short()], &[Sext0, Scalar0, Sext1, Scalar1, Clamp, DstSel, DstUnused, Src0Sel, Src1Sel], 0x3030c00000000000, 0x0);
 static VOP2SDWA_V_LDEXP_F16: Form = form(Vop2Sdwa, "_sdwa", &[slot(Dst, K::Vector, 1), slot(Src0, K::Vector, 1), slot(Src1, K::Vector, 1)], &[Neg0, Abs0, Scalar0, Sext1, Scalar1, Clamp, Omod, DstSel, DstUnused, Src0Sel, Src1Sel], 0x3008000000000000, 0x0);
+static VOP2SDWA_V_PK_FMAC_F16: Form = form(Vop2Sdwa, "_sdwa", &[slot(Dst, K::Vector, 1), slot(Src0, K::Vector, 1), slot(Src1, K::Vector, 1)], &[Scalar0, Scalar1, Clamp, Omod, DstSel, DstUnused, Src0Sel, Src1Sel], 0x808000000000000, 0x0);
 static VOP2DPP_V_CNDMASK_B32: Form = form(Vop2Dpp, "_dpp", &[slot(Dst, K::Vector, 1), slot(Src0, K::Vector, 1), slot(Src1, K::Vector, 1), slot(Sdst, K::Vcc, 2)], &[Neg0, Abs0, Neg1, Abs1, DppControl, RowMask, BankMask, BoundControl], 0x0, 0x0);
 static VOP2DPP_V_ADD_F32: Form = form(Vop2Dpp, "_dpp", &[slot(Dst, K::Vector, 1), slot(Src0, K::Vector, 1), slot(Src1, K::Vector, 1)], &[Neg0, Abs0, Neg1, Abs1, DppControl, RowMask, BankMask, BoundControl], 0x0, 0x0);
 static VOP2DPP_V_FMAC_F64: Form = form(Vop2Dpp, "_dpp", &[slot(Dst, K::Vector, 2), slot(Src0, K::Vector, 2), slot(Src1, K::Vector, 2)], &[Neg0, Abs0, Neg1, Abs1, DppControl, RowMask, BankMask, BoundControl], 0x0, 0x0);
 static VOP2DPP_V_MUL_I32_I24: Form = form(Vop2Dpp, "_dpp", &[slot(Dst, K::Vector, 1), slot(Src0, K::Vector, 1), slot(Src1, K::Vector, 1)], &[DppControl, RowMask, BankMask, BoundControl], 0xf0000000000000, 0x0);
 static VOP2DPP_V_ADD_CO_U32: Form = form(Vop2Dpp, "_dpp", &[slot(Dst, K::Vector, 1), slot(Sdst, K::Vcc, 2), slot(Src0, K::Vector, 1), slot(Src1, K::Vector, 1)], &[DppControl, RowMask, BankMask, BoundControl], 0xf0000000000000, 0x0);
 static VOP2DPP_V_ADDC_CO_U32: Form = form(Vop2Dpp, "_dpp", &[slot(Dst, K::Vector, 1), slot(Sdst, K::Vcc, 2), slot(Src0, K::Vector, 1), slot(Src1, K::Vector, 1), slot(Sdst, K::Vcc, 2)], &[DppControl, RowMask, BankMask, BoundControl], 0xf0000000000000, 0x0);
-static VOP2DPP_V_LDEXP_F16: Form = form(Vop2Dpp, "_dpp", &[slot(Dst, K::Vector, 1), slot(Src0, K::Vector, 1), slot(Src1, K::Vector, 1)], &[Neg0, Abs0, Sext1, DppControl, RowMask, BankMask, BoundControl], 0x0, 0x0);
+static VOP2DPP_V_LDEXP_F16: Form = form(Vop2Dpp, "_dpp", &[slot(Dst, K::Vector, 1), slot(Src0, K::Vector, 1), slot(Src1, K::Vector, 1)], &[Neg0, Abs0, DppControl, RowMask, BankMask, BoundControl], 0x0, 0x0);
 static VOP2DPP_V_DOT2C_I32_I16: Form = form(Vop2Dpp, "_dpp", &[slot(Dst, K::Vector, 1), slot(Src0, K::Vector, 1), slot(Src1, K::Vector, 1)], &[DppControl, RowMask, BankMask, BoundControl], 0x0, 0x0);
 static VOP2_V_CNDMASK_B32: Form = form(Vop2, "_e32", &[slot(Dst, K::Vector, 1), slot(Src0, K::Source, 1), slot(Src1, K::Vector, 1), slot(Sdst, K::Vcc, 2)], &[], 0x0, 0x0);
 static VOP2_V_ADD_F32: Form = form(Vop2, "_e32", &[slot(Dst, K::Vector, 1), slot(Src0, K::Source, 1), slot(Src1, K::Vector, 1)], &[], 0x0, 0x0);
@@ -2074,77 +2189,106 @@ static VOP2_V_ADD_F16: Form = form(Vop2, "_e32", &[slot(Dst, K::Vector, 1), slot
 static VOP2_V_MADMK_F16: Form = form(Vop2, "", &[slot(Dst, K::Vector, 1), slot(Src0, K::Source, 1).half(), slot(Imm, K::Literal, 1), slot(Src1, K::Vector, 1)], &[], 0x0, 0x0);
 static VOP2_V_MADAK_F16: Form = form(Vop2, "", &[slot(Dst, K::Vector, 1), slot(Src0, K::Source, 1).half(), slot(Src1, K::Vector, 1), slot(Imm, K::Literal, 1)], &[], 0x0, 0x0);
 static VOP2_V_ADD_U16: Form = form(Vop2, "_e32", &[slot(Dst, K::Vector, 1), slot(Src0, K::Source, 1).short(), slot(Src1, K::Vector, 1)], &[], 0x0, 0x0);
+static MFMASCALE_V_MFMA_SCALE_F32_16X16X128_F8F6F4: Form = form(MfmaScale, "", &[slot(Dst, K::Vector, 4), slot(Src0, K::Source, 8), slot(Src1, K::Source, 8), slot(Src2, K::Source, 4), slot(Scale0, K::Source, 1), slot(Scale1, K::Source, 1)], &[Acc, Acc0, Acc1, OpSel, OpSelHi, Cbsz, Blgp], 0xff8078000000000000000000, 0xd38008000000000000000000);
+static MFMASCALE_V_MFMA_SCALE_F32_32X32X64_F8F6F4: Form = form(MfmaScale, "", &[slot(Dst, K::Vector, 16), slot(Src0, K::Source, 8), slot(Src1, K::Source, 8), slot(Src2, K::Source, 16), slot(Scale0, K::Source, 1), slot(Scale1, K::Source, 1)], &[Acc, Acc0, Acc1, OpSel, OpSelHi, Cbsz, Blgp], 0xff8078000000000000000000, 0xd38008000000000000000000);
 static VOP3P_V_PK_MAD_I16: Form = form(Vop3p, "", &[slot(Dst, K::Vector, 1), slot(Src0, K::Source, 1), slot(Src1, K::Source, 1), slot(Src2, K::Source, 1)], &[OpSel, OpSelHi, OpSelHi2, NegLo, NegHi, Clamp], 0x0, 0x0);
-static VOP3P_V_PK_MUL_LO_U16: Form = form(Vop3p, "", &[slot(Dst, K::Vector, 1), slot(Src0, K::Source, 1), slot(Src1, K::Source, 1)], &[OpSel, OpSelHi, NegLo, NegHi, Clamp], 0x87fc000000000400, 0x0);
+static VOP3P_V_PK_MUL_LO_U16: Form = form(Vop3p, "", &[slot(Dst, K::Vector, 1), slot(Src0, K::Source, 1), slot(Src1, K::Source, 1)], &[OpSel, OpSelHi, NegLo, NegHi, Clamp], 0x8000000000002400, 0x0);
 static VOP3P_V_FMA_MIX_F32: Form = form(Vop3p, "", &[slot(Dst, K::Vector, 1), slot(Src0, K::Source, 1), slot(Src1, K::Source, 1), slot(Src2, K::Source, 1)], &[Neg0, Neg1, Neg2, Abs0, Abs1, Abs2, OpSel, OpSelHi, OpSelHi2, Clamp], 0x0, 0x0);
+static VOP3P_V_DOT4_I32_I8: Form = form(Vop3p, "", &[slot(Dst, K::Vector, 1), slot(Src0, K::Source, 1), slot(Src1, K::Source, 1), slot(Src2, K::Source, 1)], &[NegLo, NegHi, Clamp], 0x3800, 0x0);
+static VOP3P_V_MFMA_LD_SCALE_B32: Form = form(Vop3p, "", &[slot(Src0, K::Source, 1), slot(Src1, K::Source, 1)], &[OpSel, OpSelHi], 0x800000000000a4ff, 0x0);
 static VOP3P_V_PK_FMA_F32: Form = form(Vop3p, "", &[slot(Dst, K::Vector, 2), slot(Src0, K::Source, 2), slot(Src1, K::Source, 2), slot(Src2, K::Source, 2)], &[OpSel, OpSelHi, OpSelHi2, NegLo, NegHi, Clamp], 0x0, 0x0);
-static VOP3P_V_PK_MUL_F32: Form = form(Vop3p, "", &[slot(Dst, K::Vector, 2), slot(Src0, K::Source, 2), slot(Src1, K::Source, 2)], &[OpSel, OpSelHi, NegLo, NegHi, Clamp], 0x87fc000000000400, 0x0);
-static VOP3P_V_ACCVGPR_READ_B32: Form = form(Vop3p, "", &[slot(Dst, K::Vector, 1), slot(Src0, K::Accumulator, 1)], &[], 0xe7fffe0000003f00, 0x0);
-static VOP3P_V_ACCVGPR_WRITE_B32: Form = form(Vop3p, "", &[slot(Dst, K::Accumulator, 1), slot(Src0, K::Source, 1)], &[], 0xe7fffe0000003f00, 0x0);
+static VOP3P_V_PK_MUL_F32: Form = form(Vop3p, "", &[slot(Dst, K::Vector, 2), slot(Src0, K::Source, 2), slot(Src1, K::Source, 2)], &[OpSel, OpSelHi, NegLo, NegHi, Clamp], 0x8000000000002400, 0x0);
+static VOP3P_V_ACCVGPR_READ_B32: Form = form(Vop3p, "", &[slot(Dst, K::Vector, 1), slot(Src0, K::Accumulator, 1)], &[], 0xe000000000003f00, 0x0);
+static VOP3P_V_ACCVGPR_WRITE_B32: Form = form(Vop3p, "", &[slot(Dst, K::Accumulator, 1), slot(Src0, K::Source, 1)], &[], 0xe000000000003f00, 0x0);
+static MFMA_V_MFMA_F32_16X16X128_F8F6F4: Form = form(Mfma, "", &[slot(Dst, K::Vector, 4), slot(Src0, K::Source, 8), slot(Src1, K::Source, 8), slot(Src2, K::Source, 4)], &[Acc, Acc0, Acc1, Cbsz, Blgp], 0x7800, 0x0);
+static MFMA_V_MFMA_F32_32X32X64_F8F6F4: Form = form(Mfma, "", &[slot(Dst, K::Vector, 16), slot(Src0, K::Source, 8), slot(Src1, K::Source, 8), slot(Src2, K::Source, 16)], &[Acc, Acc0, Acc1, Cbsz, Blgp], 0x7800, 0x0);
+static MFMA_V_MFMA_F32_16X16X32_BF16: Form = form(Mfma, "", &[slot(Dst, K::Vector, 4), slot(Src0, K::Source, 4), slot(Src1, K::Source, 4), slot(Src2, K::Source, 4)], &[Acc, Acc0, Acc1, Cbsz, Abid, Blgp], 0x0, 0x0);
+static MFMA_V_MFMA_F32_32X32X16_BF16: Form = form(Mfma, "", &[slot(Dst, K::Vector, 16), slot(Src0, K::Source, 4), slot(Src1, K::Source, 4), slot(Src2, K::Source, 16)], &[Acc, Acc0, Acc1, Cbsz, Abid, Blgp], 0x0, 0x0);
+static MFMA_V_SMFMAC_F32_16X16X64_BF16: Form = form(Mfma, "", &[slot(Dst, K::Vector, 4), slot(Src0, K::Source, 4), slot(Src1, K::Source, 8), slot(Src2, K::Source, 1)], &[Acc, Acc0, Acc1, Cbsz, Abid], 0xe000000000000000, 0x0);
 static MFMA_V_MFMA_F32_16X16X8_XF32: Form = form(Mfma, "", &[slot(Dst, K::Vector, 4), slot(Src0, K::Source, 2), slot(Src1, K::Source, 2), slot(Src2, K::Source, 4)], &[Acc, Acc0, Acc1, Cbsz, Abid, Blgp], 0x0, 0x0);
 static MFMA_V_MFMA_F32_32X32X4_XF32: Form = form(Mfma, "", &[slot(Dst, K::Vector, 16), slot(Src0, K::Source, 2), slot(Src1, K::Source, 2), slot(Src2, K::Source, 16)], &[Acc, Acc0, Acc1, Cbsz, Abid, Blgp], 0x0, 0x0);
 static MFMA_V_MFMA_F32_32X32X1_2B_F32: Form = form(Mfma, "", &[slot(Dst, K::Vector, 32), slot(Src0, K::Source, 1), slot(Src1, K::Source, 1), slot(Src2, K::Source, 32)], &[Acc, Acc0, Acc1, Cbsz, Abid, Blgp], 0x0, 0x0);
 static MFMA_V_MFMA_F32_16X16X1_4B_F32: Form = form(Mfma, "", &[slot(Dst, K::Vector, 16), slot(Src0, K::Source, 1), slot(Src1, K::Source, 1), slot(Src2, K::Source, 16)], &[Acc, Acc0, Acc1, Cbsz, Abid, Blgp], 0x0, 0x0);
 static MFMA_V_MFMA_F32_4X4X1_16B_F32: Form = form(Mfma, "", &[slot(Dst, K::Vector, 4), slot(Src0, K::Source, 1), slot(Src1, K::Source, 1), slot(Src2, K::Source, 4)], &[Acc, Acc0, Acc1, Cbsz, Abid, Blgp], 0x0, 0x0);
+static MFMA_V_SMFMAC_F32_32X32X32_BF16: Form = form(Mfma, "", &[slot(Dst, K::Vector, 16), slot(Src0, K::Source, 4), slot(Src1, K::Source, 8), slot(Src2, K::Source, 1)], &[Acc, Acc0, Acc1, Cbsz, Abid], 0xe000000000000000, 0x0);
 static MFMA_V_MFMA_F32_32X32X4_2B_F16: Form = form(Mfma, "", &[slot(Dst, K::Vector, 32), slot(Src0, K::Source, 2), slot(Src1, K::Source, 2), slot(Src2, K::Source, 32)], &[Acc, Acc0, Acc1, Cbsz, Abid, Blgp], 0x0, 0x0);
 static MFMA_V_SMFMAC_F32_16X16X32_F16: Form = form(Mfma, "", &[slot(Dst, K::Vector, 4), slot(Src0, K::Source, 2), slot(Src1, K::Source, 4), slot(Src2, K::Source, 1)], &[Acc, Acc0, Acc1, Cbsz, Abid], 0xe000000000000000, 0x0);
 static MFMA_V_SMFMAC_F32_32X32X16_F16: Form = form(Mfma, "", &[slot(Dst, K::Vector, 16), slot(Src0, K::Source, 2), slot(Src1, K::Source, 4), slot(Src2, K::Source, 1)], &[Acc, Acc0, Acc1, Cbsz, Abid], 0xe000000000000000, 0x0);
 static MFMA_V_MFMA_F64_16X16X4_F64: Form = form(Mfma, "", &[slot(Dst, K::Vector, 8), slot(Src0, K::Source, 2), slot(Src1, K::Source, 2), slot(Src2, K::Source, 8)], &[Acc, Acc0, Acc1, Cbsz, Abid, Blgp], 0x0, 0x0);
 static MFMA_V_MFMA_F64_4X4X4_4B_F64: Form = form(Mfma, "", &[slot(Dst, K::Vector, 2), slot(Src0, K::Source, 2), slot(Src1, K::Source, 2), slot(Src2, K::Source, 2)], &[Acc, Acc0, Acc1, Cbsz, Abid, Blgp], 0x0, 0x0);
-static VOP3_V_CMP_CLASS_F32: Form = form(Vop3, "_e64", &[slot(Dst, K::Scalar, 2), slot(Src0, K::Source, 1), slot(Src1, K::Source, 1)], &[Neg0, Abs0], 0xdffc000000008600, 0x0);
-static VOP3_V_CMP_CLASS_F64: Form = form(Vop3, "_e64", &[slot(Dst, K::Scalar, 2), slot(Src0, K::Source, 2), slot(Src1, K::Source, 1)], &[Neg0, Abs0], 0xdffc000000008600, 0x0);
-static VOP3_V_CMP_F_F16: Form = form(Vop3, "_e64", &[slot(Dst, K::Scalar, 2), slot(Src0, K::Source, 1), slot(Src1, K::Source, 1)], &[Neg0, Neg1, Abs0, Abs1, Clamp], 0x9ffc000000000400, 0x0);
-static VOP3_V_CMP_F_F64: Form = form(Vop3, "_e64", &[slot(Dst, K::Scalar, 2), slot(Src0, K::Source, 2), slot(Src1, K::Source, 2)], &[Neg0, Neg1, Abs0, Abs1, Clamp], 0x9ffc000000000400, 0x0);
-static VOP3_V_CMP_F_I16: Form = form(Vop3, "_e64", &[slot(Dst, K::Scalar, 2), slot(Src0, K::Source, 1).short(), slot(Src1, K::Source, 1).short()], &[], 0xfffc000000008700, 0x0);
-static VOP3_V_CMP_F_I32: Form = form(Vop3, "_e64", &[slot(Dst, K::Scalar, 2), slot(Src0, K::Source, 1), slot(Src1, K::Source, 1)], &[], 0xfffc000000008700, 0x0);
-static VOP3_V_CMP_F_I64: Form = form(Vop3, "_e64", &[slot(Dst, K::Scalar, 2), slot(Src0, K::Source, 2), slot(Src1, K::Source, 2)], &[], 0xfffc000000008700, 0x0);
+static VOP3_V_CMP_CLASS_F32: Form = form(Vop3, "_e64", &[slot(Dst, K::Scalar, 2), slot(Src0, K::Source, 1), slot(Src1, K::Source, 1)], &[Neg0, Abs0], 0xd800000000008600, 0x0);
+static VOP3_V_CMP_CLASS_F64: Form = form(Vop3, "_e64", &[slot(Dst, K::Scalar, 2), slot(Src0, K::Source, 2), slot(Src1, K::Source, 1)], &[Neg0, Abs0], 0xd800000000008600, 0x0);
+static VOP3_V_CMP_F_F16: Form = form(Vop3, "_e64", &[slot(Dst, K::Scalar, 2), slot(Src0, K::Source, 1), slot(Src1, K::Source, 1)], &[Neg0, Neg1, Abs0, Abs1, Clamp], 0x9800000000000400, 0x0);
+static VOP3_V_CMP_F_F64: Form = form(Vop3, "_e64", &[slot(Dst, K::Scalar, 2), slot(Src0, K::Source, 2), slot(Src1, K::Source, 2)], &[Neg0, Neg1, Abs0, Abs1, Clamp], 0x9800000000000400, 0x0);
+static VOP3_V_CMP_F_I16: Form = form(Vop3, "_e64", &[slot(Dst, K::Scalar, 2), slot(Src0, K::Source, 1).short(), slot(Src1, K::Source, 1).short()], &[], 0xf800000000008700, 0x0);
+static VOP3_V_CMP_F_I32: Form = form(Vop3, "_e64", &[slot(Dst, K::Scalar, 2), slot(Src0, K::Source, 1), slot(Src1, K::Source, 1)], &[], 0xf800000000008700, 0x0);
+static VOP3_V_CMP_F_I64: Form = form(Vop3, "_e64", &[slot(Dst, K::Scalar, 2), slot(Src0, K::Source, 2), slot(Src1, K::Source, 2)], &[], 0xf800000000008700, 0x0);
 static VOP3_V_CNDMASK_B32: Form = form(Vop3, "_e64", &[slot(Dst, K::Vector, 1), slot(Src0, K::Source, 1), slot(Src1, K::Source, 1), slot(Src2, K::Source, 2)], &[Neg0, Neg1, Abs0, Abs1], 0x9800000000008400, 0x0);
-static VOP3_V_ADD_F32: Form = form(Vop3, "_e64", &[slot(Dst, K::Vector, 1), slot(Src0, K::Source, 1), slot(Src1, K::Source, 1)], &[Neg0, Neg1, Abs0, Abs1, Clamp, Omod], 0x87fc000000000400, 0x0);
-static VOP3_V_FMAC_F64: Form = form(Vop3, "_e64", &[slot(Dst, K::Vector, 2), slot(Src0, K::Source, 2), slot(Src1, K::Source, 2)], &[Neg0, Neg1, Abs0, Abs1, Clamp, Omod], 0x87fc000000000400, 0x0);
-static VOP3_V_MUL_I32_I24: Form = form(Vop3, "_e64", &[slot(Dst, K::Vector, 1), slot(Src0, K::Source, 1), slot(Src1, K::Source, 1)], &[Clamp], 0xfffc000000000700, 0x0);
-static VOP3_V_MUL_HI_I32_I24: Form = form(Vop3, "_e64", &[slot(Dst, K::Vector, 1), slot(Src0, K::Source, 1), slot(Src1, K::Source, 1)], &[], 0xfffc000000008700, 0x0);
-static VOP3_V_ADD_U16: Form = form(Vop3, "_e64", &[slot(Dst, K::Vector, 1), slot(Src0, K::Source, 1).short(), slot(Src1, K::Source, 1).short()], &[Clamp], 0xfffc000000000700, 0x0);
-static VOP3_V_MUL_LO_U16: Form = form(Vop3, "_e64", &[slot(Dst, K::Vector, 1), slot(Src0, K::Source, 1).short(), slot(Src1, K::Source, 1).short()], &[], 0xfffc000000008700, 0x0);
-static VOP3_V_LDEXP_F16: Form = form(Vop3, "_e64", &[slot(Dst, K::Vector, 1), slot(Src0, K::Source, 1), slot(Src1, K::Source, 1)], &[Neg0, Sext1, Abs0, Clamp, Omod], 0x87fc000000000400, 0x0);
-static VOP3_V_DOT2C_I32_I16: Form = form(Vop3, "_e64", &[slot(Dst, K::Vector, 1), slot(Src0, K::Source, 1), slot(Src1, K::Source, 1)], &[Clamp], 0x9ffc000000000400, 0x0);
-static VOP3_V_NOP: Form = form(Vop3, "", &[], &[], 0xffffffff000087ff, 0x0);
-static VOP3_V_MOV_B32: Form = form(Vop3, "_e64", &[slot(Dst, K::Vector, 1), slot(Src0, K::Source, 1)], &[], 0xfffffe0000008700, 0x0);
-static VOP3_V_CVT_I32_F64: Form = form(Vop3, "_e64", &[slot(Dst, K::Vector, 1), slot(Src0, K::Source, 2)], &[Neg0, Abs0, Clamp, Omod], 0xc7fffe0000000600, 0x0);
-static VOP3_V_CVT_F64_I32: Form = form(Vop3, "_e64", &[slot(Dst, K::Vector, 2), slot(Src0, K::Source, 1)], &[Clamp, Omod], 0xe7fffe0000000700, 0x0);
-static VOP3_V_CVT_F32_I32: Form = form(Vop3, "_e64", &[slot(Dst, K::Vector, 1), slot(Src0, K::Source, 1)], &[Clamp, Omod], 0xe7fffe0000000700, 0x0);
-static VOP3_V_CVT_U32_F32: Form = form(Vop3, "_e64", &[slot(Dst, K::Vector, 1), slot(Src0, K::Source, 1)], &[Neg0, Abs0, Clamp, Omod], 0xc7fffe0000000600, 0x0);
-static VOP3_V_CVT_RPI_I32_F32: Form = form(Vop3, "_e64", &[slot(Dst, K::Vector, 1), slot(Src0, K::Source, 1)], &[Neg0, Abs0, Clamp], 0xdffffe0000000600, 0x0);
-static VOP3_V_CVT_F64_F32: Form = form(Vop3, "_e64", &[slot(Dst, K::Vector, 2), slot(Src0, K::Source, 1)], &[Neg0, Abs0, Clamp, Omod], 0xc7fffe0000000600, 0x0);
-static VOP3_V_TRUNC_F64: Form = form(Vop3, "_e64", &[slot(Dst, K::Vector, 2), slot(Src0, K::Source, 2)], &[Neg0, Abs0, Clamp, Omod], 0xc7fffe0000000600, 0x0);
-static VOP3_V_MOV_B64: Form = form(Vop3, "_e64", &[slot(Dst, K::Vector, 2), slot(Src0, K::Source, 2)], &[], 0xfffffe0000008700, 0x0);
-static VOP3_V_CVT_F16_U16: Form = form(Vop3, "_e64", &[slot(Dst, K::Vector, 1), slot(Src0, K::Source, 1).short()], &[Clamp, Omod], 0xe7fffe0000000700, 0x0);
+static VOP3_V_ADD_F32: Form = form(Vop3, "_e64", &[slot(Dst, K::Vector, 1), slot(Src0, K::Source, 1), slot(Src1, K::Source, 1)], &[Neg0, Neg1, Abs0, Abs1, Clamp, Omod], 0x8000000000000400, 0x0);
+static VOP3_V_FMAC_F64: Form = form(Vop3, "_e64", &[slot(Dst, K::Vector, 2), slot(Src0, K::Source, 2), slot(Src1, K::Source, 2)], &[Neg0, Neg1, Abs0, Abs1, Clamp, Omod], 0x8000000000000400, 0x0);
+static VOP3_V_MUL_I32_I24: Form = form(Vop3, "_e64", &[slot(Dst, K::Vector, 1), slot(Src0, K::Source, 1), slot(Src1, K::Source, 1)], &[Clamp], 0xf800000000000700, 0x0);
+static VOP3_V_MUL_HI_I32_I24: Form = form(Vop3, "_e64", &[slot(Dst, K::Vector, 1), slot(Src0, K::Source, 1), slot(Src1, K::Source, 1)], &[], 0xf800000000008700, 0x0);
+static VOP3_V_ADD_U16: Form = form(Vop3, "_e64", &[slot(Dst, K::Vector, 1), slot(Src0, K::Source, 1).short(), slot(Src1, K::Source, 1).short()], &[Clamp], 0xf800000000000700, 0x0);
+static VOP3_V_MUL_LO_U16: Form = form(Vop3, "_e64", &[slot(Dst, K::Vector, 1), slot(Src0, K::Source, 1).short(), slot(Src1, K::Source, 1).short()], &[], 0xf800000000008700, 0x0);
+static VOP3_V_LDEXP_F16: Form = form(Vop3, "_e64", &[slot(Dst, K::Vector, 1), slot(Src0, K::Source, 1), slot(Src1, K::Source, 1)], &[Neg0, Abs0, Clamp, Omod], 0x8000000000000400, 0x0);
+static VOP3_V_DOT2C_I32_I16: Form = form(Vop3, "_e64", &[slot(Dst, K::Vector, 1), slot(Src0, K::Source, 1), slot(Src1, K::Source, 1)], &[Clamp], 0x9800000000000400, 0x0);
+static VOP3_V_NOP: Form = form(Vop3, "", &[], &[], 0xf8000000000087ff, 0x0);
+static VOP3_V_MOV_B32: Form = form(Vop3, "_e64", &[slot(Dst, K::Vector, 1), slot(Src0, K::Source, 1)], &[], 0xf800000000008700, 0x0);
+static VOP3_V_CVT_I32_F64: Form = form(Vop3, "_e64", &[slot(Dst, K::Vector, 1), slot(Src0, K::Source, 2)], &[Neg0, Abs0, Clamp, Omod], 0xc000000000000600, 0x0);
+static VOP3_V_CVT_F64_I32: Form = form(Vop3, "_e64", &[slot(Dst, K::Vector, 2), slot(Src0, K::Source, 1)], &[Clamp, Omod], 0xe000000000000700, 0x0);
+static VOP3_V_CVT_F32_I32: Form = form(Vop3, "_e64", &[slot(Dst, K::Vector, 1), slot(Src0, K::Source, 1)], &[Clamp, Omod], 0xe000000000000700, 0x0);
+static VOP3_V_CVT_U32_F32: Form = form(Vop3, "_e64", &[slot(Dst, K::Vector, 1), slot(Src0, K::Source, 1)], &[Neg0, Abs0, Clamp, Omod], 0xc000000000000600, 0x0);
+static VOP3_V_CVT_RPI_I32_F32: Form = form(Vop3, "_e64", &[slot(Dst, K::Vector, 1), slot(Src0, K::Source, 1)], &[Neg0, Abs0, Clamp], 0xd800000000000600, 0x0);
+static VOP3_V_CVT_F64_F32: Form = form(Vop3, "_e64", &[slot(Dst, K::Vector, 2), slot(Src0, K::Source, 1)], &[Neg0, Abs0, Clamp, Omod], 0xc000000000000600, 0x0);
+static VOP3_V_TRUNC_F64: Form = form(Vop3, "_e64", &[slot(Dst, K::Vector, 2), slot(Src0, K::Source, 2)], &[Neg0, Abs0, Clamp, Omod], 0xc000000000000600, 0x0);
+static VOP3_V_MOV_B64: Form = form(Vop3, "_e64", &[slot(Dst, K::Vector, 2), slot(Src0, K::Source, 2)], &[], 0xf800000000008700, 0x0);
+static VOP3_V_CVT_F16_U16: Form = form(Vop3, "_e64", &[slot(Dst, K::Vector, 1), slot(Src0, K::Source, 1).short()], &[Clamp, Omod], 0xe000000000000700, 0x0);
+static VOP3_V_PERMLANE16_SWAP_B32: Form = form(Vop3, "_e64", &[slot(Dst, K::Vector, 1), slot(Src0, K::Source, 1)], &[BoundControl, FetchInactive], 0xf800000000008700, 0x0);
 static VOP3_V_MAD_LEGACY_F32: Form = form(Vop3, "", &[slot(Dst, K::Vector, 1), slot(Src0, K::Source, 1), slot(Src1, K::Source, 1), slot(Src2, K::Source, 1)], &[Neg0, Neg1, Neg2, Abs0, Abs1, Abs2, Clamp, Omod], 0x0, 0x0);
 static VOP3_V_MAD_I32_I24: Form = form(Vop3, "", &[slot(Dst, K::Vector, 1), slot(Src0, K::Source, 1), slot(Src1, K::Source, 1), slot(Src2, K::Source, 1)], &[Clamp], 0xf800000000000700, 0x0);
 static VOP3_V_BFE_U32: Form = form(Vop3, "", &[slot(Dst, K::Vector, 1), slot(Src0, K::Source, 1), slot(Src1, K::Source, 1), slot(Src2, K::Source, 1)], &[], 0xf800000000008700, 0x0);
 static VOP3_V_FMA_F64: Form = form(Vop3, "", &[slot(Dst, K::Vector, 2), slot(Src0, K::Source, 2), slot(Src1, K::Source, 2), slot(Src2, K::Source, 2)], &[Neg0, Neg1, Neg2, Abs0, Abs1, Abs2, Clamp, Omod], 0x0, 0x0);
-static VOP3_V_CVT_PK_U8_F32: Form = form(Vop3, "", &[slot(Dst, K::Vector, 1), slot(Src0, K::Source, 1), slot(Src1, K::Source, 1), slot(Src2, K::Source, 1)], &[Neg0, Sext1, Sext2, Abs0, Clamp], 0x1800000000000000, 0x0);
+static VOP3_V_ALIGNBIT_B32: Form = form(Vop3, "", &[slot(Dst, K::Vector, 1), slot(Src0, K::Source, 1), slot(Src1, K::Source, 1), slot(Src2, K::Source, 1)], &[OpSel, Clamp], 0xf800000000000700, 0x0);
+static VOP3_V_CVT_PK_U8_F32: Form = form(Vop3, "", &[slot(Dst, K::Vector, 1), slot(Src0, K::Source, 1), slot(Src1, K::Source, 1), slot(Src2, K::Source, 1)], &[Neg0, Abs0, Clamp], 0x1800000000000000, 0x0);
 static VOP3_V_QSAD_PK_U16_U8: Form = form(Vop3, "", &[slot(Dst, K::Vector, 2), slot(Src0, K::Source, 2), slot(Src1, K::Source, 1), slot(Src2, K::Source, 2)], &[Clamp], 0xf800000000000700, 0x0);
 static VOP3_V_MQSAD_U32_U8: Form = form(Vop3, "", &[slot(Dst, K::Vector, 4), slot(Src0, K::Source, 2), slot(Src1, K::Source, 1), slot(Src2, K::Source, 4)], &[Clamp], 0xf800000000000700, 0x0);
 static VOP3_V_MAD_LEGACY_U16: Form = form(Vop3, "", &[slot(Dst, K::Vector, 1), slot(Src0, K::Source, 1).short(), slot(Src1, K::Source, 1).short(), slot(Src2, K::Source, 1).short()], &[Clamp], 0xf800000000000700, 0x0);
-static VOP3_V_CVT_PKACCUM_U8_F32: Form = form(Vop3, "", &[slot(Dst, K::Vector, 1), slot(Src0, K::Source, 1), slot(Src1, K::Source, 1)], &[Neg0, Sext1, Abs0, Clamp], 0x9ffc000000000400, 0x0);
-static VOP3_V_MAD_U32_U16: Form = form(Vop3, "", &[slot(Dst, K::Vector, 1), slot(Src0, K::Source, 1).short(), slot(Src1, K::Source, 1).short(), slot(Src2, K::Source, 1)], &[OpSel, Clamp], 0x1800000000000000, 0x0);
+static VOP3_V_CVT_PKACCUM_U8_F32: Form = form(Vop3, "", &[slot(Dst, K::Vector, 1), slot(Src0, K::Source, 1), slot(Src1, K::Source, 1)], &[Neg0, Abs0, Clamp], 0x9800000000000400, 0x0);
+static VOP3_V_MAD_U32_U16: Form = form(Vop3, "", &[slot(Dst, K::Vector, 1), slot(Src0, K::Source, 1).short(), slot(Src1, K::Source, 1).short(), slot(Src2, K::Source, 1)], &[OpSel, Clamp], 0xf800000000000700, 0x0);
 static VOP3_V_MIN3_F16: Form = form(Vop3, "", &[slot(Dst, K::Vector, 1), slot(Src0, K::Source, 1), slot(Src1, K::Source, 1), slot(Src2, K::Source, 1)], &[Neg0, Neg1, Neg2, Abs0, Abs1, Abs2, OpSel, Clamp, Omod], 0x0, 0x0);
-static VOP3_V_MIN3_I16: Form = form(Vop3, "", &[slot(Dst, K::Vector, 1), slot(Src0, K::Source, 1).short(), slot(Src1, K::Source, 1).short(), slot(Src2, K::Source, 1).short()], &[OpSel, Clamp], 0x1800000000000000, 0x0);
+static VOP3_V_MIN3_I16: Form = form(Vop3, "", &[slot(Dst, K::Vector, 1), slot(Src0, K::Source, 1).short(), slot(Src1, K::Source, 1).short(), slot(Src2, K::Source, 1).short()], &[OpSel, Clamp], 0xf800000000000700, 0x0);
 static VOP3_V_LSHL_ADD_U64: Form = form(Vop3, "", &[slot(Dst, K::Vector, 2), slot(Src0, K::Source, 2), slot(Src1, K::Source, 1), slot(Src2, K::Source, 2)], &[], 0xf800000000008700, 0x0);
-static VOP3_V_ADD_F64: Form = form(Vop3, "", &[slot(Dst, K::Vector, 2), slot(Src0, K::Source, 2), slot(Src1, K::Source, 2)], &[Neg0, Neg1, Abs0, Abs1, Clamp, Omod], 0x87fc000000000400, 0x0);
-static VOP3_V_LDEXP_F64: Form = form(Vop3, "", &[slot(Dst, K::Vector, 2), slot(Src0, K::Source, 2), slot(Src1, K::Source, 1)], &[Neg0, Sext1, Abs0, Clamp, Omod], 0x87fc000000000400, 0x0);
-static VOP3_V_MUL_LO_U32: Form = form(Vop3, "", &[slot(Dst, K::Vector, 1), slot(Src0, K::Source, 1), slot(Src1, K::Source, 1)], &[], 0xfffc000000008700, 0x0);
-static VOP3_V_LDEXP_F32: Form = form(Vop3, "", &[slot(Dst, K::Vector, 1), slot(Src0, K::Source, 1), slot(Src1, K::Source, 1)], &[Neg0, Sext1, Abs0, Clamp, Omod], 0x87fc000000000400, 0x0);
-static VOP3_V_READLANE_B32: Form = form(Vop3, "", &[slot(Dst, K::Scalar, 1), slot(Src0, K::Source, 1), slot(Src1, K::Source, 1)], &[], 0xfffc000000008700, 0x0);
-static VOP3_V_LSHLREV_B64: Form = form(Vop3, "", &[slot(Dst, K::Vector, 2), slot(Src0, K::Source, 1), slot(Src1, K::Source, 2)], &[], 0xfffc000000008700, 0x0);
-static VOP3_V_CVT_PKNORM_I16_F32: Form = form(Vop3, "", &[slot(Dst, K::Vector, 1), slot(Src0, K::Source, 1), slot(Src1, K::Source, 1)], &[Neg0, Neg1, Abs0, Abs1, Clamp], 0x9ffc000000000400, 0x0);
-static VOP3_V_CVT_PKRTZ_F16_F32: Form = form(Vop3, "", &[slot(Dst, K::Vector, 1), slot(Src0, K::Source, 1), slot(Src1, K::Source, 1)], &[Neg0, Neg1, Abs0, Abs1, Clamp, Omod], 0x87fc000000000400, 0x0);
-static VOP3_V_CVT_PKNORM_I16_F16: Form = form(Vop3, "", &[slot(Dst, K::Vector, 1), slot(Src0, K::Source, 1), slot(Src1, K::Source, 1)], &[Neg0, Neg1, Abs0, Abs1, OpSel, Clamp], 0x9ffc000000000400, 0x0);
-static VOP3_V_ADD_I32: Form = form(Vop3, "", &[slot(Dst, K::Vector, 1), slot(Src0, K::Source, 1), slot(Src1, K::Source, 1)], &[Clamp], 0xfffc000000000700, 0x0);
-static VOP3_V_ADD_I16: Form = form(Vop3, "", &[slot(Dst, K::Vector, 1), slot(Src0, K::Source, 1).short(), slot(Src1, K::Source, 1).short()], &[OpSel, Clamp], 0x9ffc000000000400, 0x0);
-static VOP3_V_CVT_PK_FP8_F32: Form = form(Vop3, "", &[slot(Dst, K::Vector, 1), slot(Src0, K::Source, 1), slot(Src1, K::Source, 1)], &[Neg0, Neg1, Abs0, Abs1, OpSel], 0x9ffc000000008400, 0x0);
-static VOP3_V_CVT_SR_FP8_F32: Form = form(Vop3, "", &[slot(Dst, K::Vector, 1), slot(Src0, K::Source, 1), slot(Src1, K::Source, 1)], &[Neg0, Abs0, OpSel], 0x1ffc000000008000, 0x0);
-static VOP3B_V_ADD_CO_U32: Form = form(Vop3b, "_e64", &[slot(Dst, K::Vector, 1), slot(Sdst, K::Scalar, 2), slot(Src0, K::Source, 1), slot(Src1, K::Source, 1)], &[Clamp], 0xfffc000000000000, 0x0);
+static VOP3_V_BITOP3_B16: Form = form(Vop3, "", &[slot(Dst, K::Vector, 1), slot(Src0, K::Source, 1).short(), slot(Src1, K::Source, 1).short(), slot(Src2, K::Source, 1).short()], &[Table0, Table3, Table6, OpSel], 0x8000, 0x0);
+static VOP3_V_BITOP3_B32: Form = form(Vop3, "", &[slot(Dst, K::Vector, 1), slot(Src0, K::Source, 1), slot(Src1, K::Source, 1), slot(Src2, K::Source, 1)], &[Table0, Table3, Table6], 0xf800, 0x0);
+static VOP3_V_CVT_SCALEF32_PK_FP8_F32: Form = form(Vop3, "", &[slot(Dst, K::Vector, 1), slot(Src0, K::Source, 1), slot(Src1, K::Source, 1), slot(Src2, K::Source, 1)], &[Neg0, Neg1, Neg2, Abs0, Abs1, Abs2, OpSel], 0x1800000000008000, 0x0);
+static VOP3_V_CVT_SCALEF32_SR_FP8_F32: Form = form(Vop3, "", &[slot(Dst, K::Vector, 1), slot(Src0, K::Source, 1), slot(Src1, K::Source, 1), slot(Src2, K::Source, 1)], &[Neg0, Neg2, Abs0, Abs2, OpSel], 0x1800000000008000, 0x0);
+static VOP3_V_CVT_SCALEF32_PK_F32_FP8: Form = form(Vop3, "", &[slot(Dst, K::Vector, 2), slot(Src0, K::Source, 1), slot(Src1, K::Source, 1)], &[Neg1, Abs1, OpSel], 0x980000000000a400, 0x0);
+static VOP3_V_CVT_SCALEF32_F32_FP8: Form = form(Vop3, "", &[slot(Dst, K::Vector, 1), slot(Src0, K::Source, 1), slot(Src1, K::Source, 1)], &[Neg1, Abs1, OpSel], 0x980000000000a400, 0x0);
+static VOP3_V_CVT_SCALEF32_SR_PK_FP4_F32: Form = form(Vop3, "", &[slot(Dst, K::Vector, 1), slot(Src0, K::Source, 2), slot(Src1, K::Source, 1), slot(Src2, K::Source, 1)], &[Neg0, Neg2, Abs0, Abs2, OpSel], 0x1800000000008000, 0x0);
+static VOP3_V_CVT_SCALEF32_PK_FP8_F16: Form = form(Vop3, "", &[slot(Dst, K::Vector, 1), slot(Src0, K::Source, 1), slot(Src1, K::Source, 1)], &[Neg0, Neg1, Abs0, Abs1, OpSel], 0x980000000000a400, 0x0);
+static VOP3_V_CVT_SCALEF32_PK_FP4_F16: Form = form(Vop3, "", &[slot(Dst, K::Vector, 1), slot(Src0, K::Source, 1), slot(Src1, K::Source, 1)], &[Neg0, Neg1, Abs0, Abs1, OpSel], 0x1800000000008000, 0x0);
+static VOP3_V_CVT_SCALEF32_2XPK16_FP6_F32: Form = form(Vop3, "", &[slot(Dst, K::Vector, 6), slot(Src0, K::Source, 16), slot(Src1, K::Source, 16), slot(Src2, K::Source, 1)], &[], 0xf800000000008700, 0x0);
+static VOP3_V_CVT_SCALEF32_SR_PK32_FP6_F32: Form = form(Vop3, "", &[slot(Dst, K::Vector, 6), slot(Src0, K::Source, 32), slot(Src1, K::Source, 1), slot(Src2, K::Source, 1)], &[], 0xf800000000008700, 0x0);
+static VOP3_V_CVT_SCALEF32_PK32_F32_FP6: Form = form(Vop3, "", &[slot(Dst, K::Vector, 32), slot(Src0, K::Source, 6), slot(Src1, K::Source, 1)], &[], 0xf800000000008700, 0x0);
+static VOP3_V_CVT_SCALEF32_PK32_FP6_F16: Form = form(Vop3, "", &[slot(Dst, K::Vector, 6), slot(Src0, K::Source, 16), slot(Src1, K::Source, 1)], &[], 0xf800000000008700, 0x0);
+static VOP3_V_CVT_SCALEF32_SR_PK32_FP6_F16: Form = form(Vop3, "", &[slot(Dst, K::Vector, 6), slot(Src0, K::Source, 16), slot(Src1, K::Source, 1), slot(Src2, K::Source, 1)], &[], 0xf800000000008700, 0x0);
+static VOP3_V_CVT_SCALEF32_PK32_F16_FP6: Form = form(Vop3, "", &[slot(Dst, K::Vector, 16), slot(Src0, K::Source, 6), slot(Src1, K::Source, 1)], &[], 0xf800000000008700, 0x0);
+static VOP3_V_ASHR_PK_I8_I32: Form = form(Vop3, "", &[slot(Dst, K::Vector, 1), slot(Src0, K::Source, 1), slot(Src1, K::Source, 1), slot(Src2, K::Source, 1)], &[OpSel], 0x1800000000008000, 0x0);
+static VOP3_V_CVT_PK_F16_F32: Form = form(Vop3, "", &[slot(Dst, K::Vector, 1), slot(Src0, K::Source, 1), slot(Src1, K::Source, 1)], &[Neg0, Neg1, Abs0, Abs1, Clamp, Omod], 0x8000000000000400, 0x0);
+static VOP3_V_CVT_PK_BF16_F32: Form = form(Vop3, "", &[slot(Dst, K::Vector, 1), slot(Src0, K::Source, 1), slot(Src1, K::Source, 1)], &[Neg0, Neg1, Abs0, Abs1, Clamp, Omod], 0x8000000000002400, 0x0);
+static VOP3_V_ADD_F64: Form = form(Vop3, "", &[slot(Dst, K::Vector, 2), slot(Src0, K::Source, 2), slot(Src1, K::Source, 2)], &[Neg0, Neg1, Abs0, Abs1, Clamp, Omod], 0x8000000000000400, 0x0);
+static VOP3_V_LDEXP_F64: Form = form(Vop3, "", &[slot(Dst, K::Vector, 2), slot(Src0, K::Source, 2), slot(Src1, K::Source, 1)], &[Neg0, Abs0, Clamp, Omod], 0x8000000000000400, 0x0);
+static VOP3_V_MUL_LO_U32: Form = form(Vop3, "", &[slot(Dst, K::Vector, 1), slot(Src0, K::Source, 1), slot(Src1, K::Source, 1)], &[], 0xf800000000008700, 0x0);
+static VOP3_V_LDEXP_F32: Form = form(Vop3, "", &[slot(Dst, K::Vector, 1), slot(Src0, K::Source, 1), slot(Src1, K::Source, 1)], &[Neg0, Abs0, Clamp, Omod], 0x8000000000000400, 0x0);
+static VOP3_V_READLANE_B32: Form = form(Vop3, "", &[slot(Dst, K::Scalar, 1), slot(Src0, K::Source, 1), slot(Src1, K::Source, 1)], &[], 0xf800000000008700, 0x0);
+static VOP3_V_LSHLREV_B64: Form = form(Vop3, "", &[slot(Dst, K::Vector, 2), slot(Src0, K::Source, 1), slot(Src1, K::Source, 2)], &[], 0xf800000000008700, 0x0);
+static VOP3_V_CVT_PKNORM_I16_F32: Form = form(Vop3, "", &[slot(Dst, K::Vector, 1), slot(Src0, K::Source, 1), slot(Src1, K::Source, 1)], &[Neg0, Neg1, Abs0, Abs1, Clamp], 0x9800000000000400, 0x0);
+static VOP3_V_CVT_PKNORM_I16_F16: Form = form(Vop3, "", &[slot(Dst, K::Vector, 1), slot(Src0, K::Source, 1), slot(Src1, K::Source, 1)], &[Neg0, Neg1, Abs0, Abs1, OpSel, Clamp], 0x9800000000002400, 0x0);
+static VOP3_V_ADD_I32: Form = form(Vop3, "", &[slot(Dst, K::Vector, 1), slot(Src0, K::Source, 1), slot(Src1, K::Source, 1)], &[Clamp], 0xf800000000000700, 0x0);
+static VOP3_V_ADD_I16: Form = form(Vop3, "", &[slot(Dst, K::Vector, 1), slot(Src0, K::Source, 1).short(), slot(Src1, K::Source, 1).short()], &[OpSel, Clamp], 0xf800000000002700, 0x0);
+static VOP3_V_CVT_SR_FP8_F32: Form = form(Vop3, "", &[slot(Dst, K::Vector, 1), slot(Src0, K::Source, 1), slot(Src1, K::Source, 1)], &[Neg0, Abs0, OpSel], 0x1800000000008000, 0x0);
+static VOP3_V_CVT_SR_F16_F32: Form = form(Vop3, "", &[slot(Dst, K::Vector, 1), slot(Src0, K::Source, 1), slot(Src1, K::Source, 1)], &[Neg0, Abs0, OpSel], 0x980000000000a400, 0x0);
+static VOP3B_V_ADD_CO_U32: Form = form(Vop3b, "_e64", &[slot(Dst, K::Vector, 1), slot(Sdst, K::Scalar, 2), slot(Src0, K::Source, 1), slot(Src1, K::Source, 1)], &[Clamp], 0xf800000000000000, 0x0);
 static VOP3B_V_ADDC_CO_U32: Form = form(Vop3b, "_e64", &[slot(Dst, K::Vector, 1), slot(Sdst, K::Scalar, 2), slot(Src0, K::Source, 1), slot(Src1, K::Source, 1), slot(Src2, K::Source, 2)], &[Clamp], 0xf800000000000000, 0x0);
 static VOP3B_V_DIV_SCALE_F32: Form = form(Vop3b, "", &[slot(Dst, K::Vector, 1), slot(Sdst, K::Scalar, 2), slot(Src0, K::Source, 1), slot(Src1, K::Source, 1), slot(Src2, K::Source, 1)], &[Neg0, Neg1, Neg2, Clamp, Omod], 0x0, 0x0);
 static VOP3B_V_DIV_SCALE_F64: Form = form(Vop3b, "", &[slot(Dst, K::Vector, 2), slot(Sdst, K::Scalar, 2), slot(Src0, K::Source, 2), slot(Src1, K::Source, 2), slot(Src2, K::Source, 2)], &[Neg0, Neg1, Neg2, Clamp, Omod], 0x0, 0x0);
@@ -2170,7 +2314,7 @@ static DS_DS_GWS_INIT: Form = form(Ds, "", &[slot(Address, K::Vector, 1)], &[Acc
 static DS_DS_READ_ADDTID_B32: Form = form(Ds, "", &[slot(Dst, K::Vector, 1)], &[Acc, Offset], 0xffffff00000000, 0x0);
 static DS_DS_WRITE_B96: Form = form(Ds, "", &[slot(Address, K::Vector, 1), slot(Data, K::Vector, 3)], &[Acc, Offset], 0xffff000000000000, 0x0);
 static DS_DS_WRITE_B128: Form = form(Ds, "", &[slot(Address, K::Vector, 1), slot(Data, K::Vector, 4)], &[Acc, Offset], 0xffff000000000000, 0x0);
-static DS_DS_READ_B96: Form = form(Ds, "", &[slot(Dst, K::Vector, 3), slot(Address, K::Vector, 1)], &[Acc, Offset], 0xffff0000000000, 0x0);
+static DS_DS_READ_B96_TR_B6: Form = form(Ds, "", &[slot(Dst, K::Vector, 3), slot(Address, K::Vector, 1)], &[Acc, Offset], 0xffff0000000000, 0x0);
 static FLAT_FLAT_LOAD_UBYTE: Form = form(Flat, "", &[slot(Dst, K::Vector, 1), slot(Address, K::Vector, 2)], &[Acc, Offset, Glc, Slc, Scc], 0x0, 0x0);
 static FLAT_FLAT_LOAD_DWORDX2: Form = form(Flat, "", &[slot(Dst, K::Vector, 2), slot(Address, K::Vector, 2)], &[Acc, Offset, Glc, Slc, Scc], 0x0, 0x0);
 static FLAT_FLAT_LOAD_DWORDX3: Form = form(Flat, "", &[slot(Dst, K::Vector, 3), slot(Address, K::Vector, 2)], &[Acc, Offset, Glc, Slc, Scc], 0x0, 0x0);
@@ -2215,6 +2359,7 @@ static GLOBAL_GLOBAL_LOAD_LDS_UBYTE: Form = form(Global, "", &[slot(Address, K::
 static GLOBAL_GLOBAL_ATOMIC_SWAP: Form = form(Global, "", &[slot(Dst, K::Vector, 1), slot(Address, K::Vector, 1), slot(Data, K::Vector, 1), slot(Saddr, K::Scalar, 2)], &[Acc, Offset, Glc, Slc, Scc], 0x2000, 0x0);
 static GLOBAL_GLOBAL_ATOMIC_CMPSWAP: Form = form(Global, "", &[slot(Dst, K::Vector, 1), slot(Address, K::Vector, 1), slot(Data, K::Vector, 2), slot(Saddr, K::Scalar, 2)], &[Acc, Offset, Glc, Slc, Scc], 0x2000, 0x0);
 static GLOBAL_GLOBAL_ATOMIC_ADD_F32: Form = form(Global, "", &[slot(Dst, K::Vector, 1), slot(Address, K::Vector, 1), slot(Data, K::Vector, 1), slot(Saddr, K::Scalar, 2)], &[Acc, Offset, Glc, Slc], 0x2002000, 0x0);
+static GLOBAL_GLOBAL_ATOMIC_ADD_F32_: Form = form(Global, "", &[slot(Dst, K::Vector, 1), slot(Address, K::Vector, 1), slot(Data, K::Vector, 1), slot(Saddr, K::Scalar, 2)], &[Offset, Glc, Slc, Scc], 0x80000000002000, 0x0);
 static GLOBAL_GLOBAL_ATOMIC_ADD_F64: Form = form(Global, "", &[slot(Dst, K::Vector, 2), slot(Address, K::Vector, 1), slot(Data, K::Vector, 2), slot(Saddr, K::Scalar, 2)], &[Acc, Offset, Glc, Slc, Scc], 0x2000, 0x0);
 static GLOBAL_GLOBAL_ATOMIC_ADD_F64_: Form = form(Global, "", &[slot(Dst, K::Vector, 2), slot(Address, K::Vector, 1), slot(Data, K::Vector, 2), slot(Saddr, K::Scalar, 2)], &[Acc, Offset, Glc, Slc], 0x2002000, 0x0);
 static GLOBAL_GLOBAL_ATOMIC_CMPSWAP_X2: Form = form(Global, "", &[slot(Dst, K::Vector, 2), slot(Address, K::Vector, 1), slot(Data, K::Vector, 4), slot(Saddr, K::Scalar, 2)], &[Acc, Offset, Glc, Slc, Scc], 0x2000, 0x0);
@@ -2223,6 +2368,8 @@ static MUBUF_BUFFER_LOAD_FORMAT_XY: Form = form(Mubuf, "", &[slot(Data, K::Vecto
 static MUBUF_BUFFER_LOAD_FORMAT_XYZ: Form = form(Mubuf, "", &[slot(Data, K::Vector, 3), slot(Address, K::Vector, 1), slot(Resource, K::Scalar, 4), slot(Soffset, K::Scalar, 1)], &[Acc, Idxen, Offen, Offset, Glc, Slc, Scc], 0x10000, 0x0);
 static MUBUF_BUFFER_LOAD_FORMAT_XYZW: Form = form(Mubuf, "", &[slot(Data, K::Vector, 4), slot(Address, K::Vector, 1), slot(Resource, K::Scalar, 4), slot(Soffset, K::Scalar, 1)], &[Acc, Idxen, Offen, Offset, Glc, Slc, Scc], 0x10000, 0x0);
 static MUBUF_BUFFER_STORE_FORMAT_X: Form = form(Mubuf, "", &[slot(Data, K::Vector, 1), slot(Address, K::Vector, 1), slot(Resource, K::Scalar, 4), slot(Soffset, K::Scalar, 1)], &[Acc, Idxen, Offen, Offset, Glc, Slc, Scc], 0x10000, 0x0);
+static MUBUF_BUFFER_LOAD_DWORDX3: Form = form(Mubuf, "", &[slot(Data, K::Vector, 3), slot(Address, K::Vector, 1), slot(Resource, K::Scalar, 4), slot(Soffset, K::Scalar, 1)], &[Acc, Idxen, Offen, Offset, Glc, Slc, Scc, Lds], 0x0, 0x0);
+static MUBUF_BUFFER_LOAD_DWORDX4: Form = form(Mubuf, "", &[slot(Data, K::Vector, 4), slot(Address, K::Vector, 1), slot(Resource, K::Scalar, 4), slot(Soffset, K::Scalar, 1)], &[Acc, Idxen, Offen, Offset, Glc, Slc, Scc, Lds], 0x0, 0x0);
 static MUBUF_BUFFER_WBL2: Form = form(Mubuf, "", &[], &[Glc, Scc], 0x80000000013000, 0x0);
 static MUBUF_BUFFER_WBL2_: Form = form(Mubuf, "", &[], &[], 0x80000000013000, 0x0);
 static MUBUF_BUFFER_INVL2: Form = form(Mubuf, "", &[], &[], 0x8000000001f000, 0x0);

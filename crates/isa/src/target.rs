@@ -10,6 +10,8 @@ pub enum Target {
     Gfx90a,
     /// CDNA 3: the MI300 series.
     Gfx942,
+    /// CDNA 4: the MI350 series.
+    Gfx950,
 }
 
 /// A name that is not one of [`Target::ALL`].
@@ -23,12 +25,13 @@ pub struct UnknownTarget {
 }
 
 impl Target {
-    pub const ALL: [Target; 2] = [Target::Gfx90a, Target::Gfx942];
+    pub const ALL: [Target; 3] = [Target::Gfx90a, Target::Gfx942, Target::Gfx950];
 
     pub const fn name(self) -> &'static str {
         match self {
             Target::Gfx90a => "gfx90a",
             Target::Gfx942 => "gfx942",
+            Target::Gfx950 => "gfx950",
         }
     }
 
@@ -37,12 +40,45 @@ impl Target {
         match self {
             Target::Gfx90a => 0x3f,
             Target::Gfx942 => 0x4c,
+            Target::Gfx950 => 0x4f,
         }
     }
 
     /// Whether hardware sets up a wave's scratch base. Otherwise the kernel does it, from SGPRs.
     pub const fn has_architected_scratch(self) -> bool {
         !matches!(self, Target::Gfx90a)
+    }
+
+    /// The LDS of a compute unit, all of which one workgroup may take.
+    pub const fn lds_bytes(self) -> u32 {
+        match self {
+            Target::Gfx90a | Target::Gfx942 => 64 << 10,
+            Target::Gfx950 => 160 << 10,
+        }
+    }
+
+    /// A workgroup's LDS is rounded up to a multiple of this many bytes.
+    pub const fn lds_granule(self) -> u32 {
+        match self {
+            Target::Gfx90a | Target::Gfx942 => 512,
+            Target::Gfx950 => 1280,
+        }
+    }
+
+    /// LDS is interleaved over this many banks, a dword at a time.
+    pub const fn lds_banks(self) -> u32 {
+        match self {
+            Target::Gfx90a | Target::Gfx942 => 32,
+            Target::Gfx950 => 64,
+        }
+    }
+
+    /// The line of the vector L1 cache.
+    pub const fn cache_line_bytes(self) -> u32 {
+        match self {
+            Target::Gfx90a => 64,
+            Target::Gfx942 | Target::Gfx950 => 128,
+        }
     }
 }
 

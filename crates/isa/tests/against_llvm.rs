@@ -27,10 +27,24 @@ fn scalar(rng: &mut TestRng) -> u32 {
 }
 
 /// An instruction with this opcode and random fields. It need not be valid.
-fn sample(opcode: &Opcode, rng: &mut TestRng) -> u64 {
+fn sample(opcode: &Opcode, rng: &mut TestRng) -> u128 {
     let (form, layout) = (opcode.form, opcode.form.encoding.layout());
-    let literal = pick(rng, &[0x1234, 0x4321_8765, 0xffff_ff00, 7]);
-    let mut bits = u64::from(layout.prefix) | if layout.bytes == 4 { literal << 32 } else { 0 };
+    let literal = pick(
+        rng,
+        &[
+            0x1234,
+            0x4321_8765,
+            0xffff_ff00,
+            7,
+            0xffff_fff0,
+            0xffff,
+            0x3c00,
+            0x3f80,
+            0x3f80_0000,
+            0x3ff0_0000,
+        ],
+    );
+    let mut bits = u128::from(layout.prefix) | if layout.bytes == 4 { literal << 32 } else { 0 };
     bits = layout.opcode.set(bits, opcode.code.into());
     let mut fields = Vec::new();
     for slot in form.slots {
@@ -44,7 +58,10 @@ fn sample(opcode: &Opcode, rng: &mut TestRng) -> u64 {
                 pick(rng, &[0, 4, 8])
             }
             Kind::Scalar => scalar(rng),
-            Kind::Source if form.encoding == Encoding::Mfma && slot.field != Field::Src2 => {
+            Kind::Source
+                if form.encoding == Encoding::MfmaScale
+                    || form.encoding == Encoding::Mfma && slot.field != Field::Src2 =>
+            {
                 256 + vector
             }
             Kind::Source if rng.next_u32().is_multiple_of(2) => scalar(rng),
@@ -120,7 +137,7 @@ fn every_opcode_prints_as_in_llvm(target: Target) {
         });
         samples.extend(decoded.take(SAMPLES_PER_OPCODE));
     }
-    let pairs: Vec<u64> = samples.iter().map(|(bits, _)| *bits).collect();
+    let pairs: Vec<u128> = samples.iter().map(|(bits, _)| *bits).collect();
     let lines = llvm::disassemble(&pairs, target.name());
     // LLVM is stricter about which registers an operand takes, so it turns some samples down.
     let judged = samples
@@ -146,6 +163,11 @@ fn every_opcode_of_gfx90a() {
 #[test]
 fn every_opcode_of_gfx942() {
     every_opcode_prints_as_in_llvm(Target::Gfx942);
+}
+
+#[test]
+fn every_opcode_of_gfx950() {
+    every_opcode_prints_as_in_llvm(Target::Gfx950);
 }
 
 #[test]

@@ -26,7 +26,7 @@ fn code_object() -> Vec<u8> {
 
 #[test]
 fn any_dwords_decode_and_print_or_are_refused() {
-    proptest!(seeded(50_000), |(bits: u64)| for target in Target::ALL {
+    proptest!(seeded(50_000), |(bits: u128)| for target in Target::ALL {
         let bytes = bits.to_le_bytes();
         match Instruction::decode(&bytes, target) {
             Ok(instruction) => {

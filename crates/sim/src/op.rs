@@ -74,7 +74,7 @@ impl Op {
             Ds | Flat | Global | Scratch | Mubuf => {
                 memory::lower(instruction, allocation).map(Op::Memory)
             }
-            Sopp | Smem | Mfma | Mtbuf | Mimg => Err(FaultKind::Unsupported),
+            Sopp | Smem | Mfma | MfmaScale | Mtbuf | Mimg => Err(FaultKind::Unsupported),
             _ => vector::lower(instruction, allocation).map(Op::Vector),
         }
     }

@@ -26,10 +26,14 @@ use wavetap_devkit::{say, workspace_root};
 use crate::cargo::cargo;
 
 /// In the order of `wavetap_isa::Target`.
-const TARGETS: [&str; 2] = ["gfx90a", "gfx942"];
+const TARGETS: [&str; 3] = ["gfx90a", "gfx942", "gfx950"];
 
 /// Follows a four-byte instruction, in case it takes a literal.
-const LITERAL: u64 = 0x1234_5678 << 32;
+const LITERAL: u128 = 0x1234_5678 << 32;
+
+/// The prefix of the product, in the second half of a scaled one, and the bit that turns scaling on.
+const SCALED: u128 = 0xd380_0800 << 64;
+const SCALED_MASK: u128 = 0xff80_7800 << 64;
 
 type Source = fn() -> Result<String>;
 
@@ -73,7 +77,7 @@ fn table() -> Result<String> {
     let mut rows: BTreeMap<Row, Vec<&str>> = BTreeMap::new();
     for target in TARGETS {
         let samples = find_samples(target);
-        let probes: Vec<u64> = samples.iter().flat_map(Sample::probes).collect();
+        let probes: Vec<u128> = samples.iter().flat_map(Sample::probes).collect();
         let lines = llvm::disassemble(&probes, target).into_iter();
         let texts = lines.map(|line| line.map(|line| Text::parse(&line.text)));
         let answers: Answers = probes.into_iter().zip(texts).collect();
@@ -86,7 +90,7 @@ fn table() -> Result<String> {
     render(&rows)
 }
 
-type Answers = HashMap<u64, Option<Text>>;
+type Answers = HashMap<u128, Option<Text>>;
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct Row {
@@ -144,7 +148,7 @@ fn render(rows: &BTreeMap<Row, Vec<&str>>) -> Result<String> {
 struct Sample {
     layout: &'static Layout,
     code: u16,
-    bits: u64,
+    bits: u128,
     text: Text,
 }
 
@@ -159,12 +163,19 @@ fn fillings(encoding: Encoding) -> &'static [&'static [(Field, u32)]] {
         Encoding::VopcSdwa => &[&[(ExplicitSdst, 1)]],
         // The one control that 64-bit operations accept as well: `row_newbcast:0`.
         Encoding::Vop1Dpp | Encoding::Vop2Dpp => &[&[(DppControl, 0x150)]],
-        Encoding::Vop3 => &[&[], &[(Src0, V0)], &[(Src2, V0)]],
+        Encoding::Vop3 => &[&[], &[(Src0, V0)], &[(Src2, V0)], &[(Src0, V0), (Src1, V0)]],
         Encoding::Vop3p => &[
             &[(OpSelHi, 3), (OpSelHi2, 1)],
             &[(OpSelHi, 3), (OpSelHi2, 1), (Src0, V0)],
         ],
         Encoding::Mfma => &[&[(Src0, V0), (Src1, V0), (Src2, V0)]],
+        Encoding::MfmaScale => &[&[
+            (Src0, V0),
+            (Src1, V0),
+            (Src2, V0),
+            (Scale0, V0),
+            (Scale1, V0),
+        ]],
         Encoding::Ds => &[&[], &[(Gds, 1)]],
         // With Glc an atomic shows its destination.
         Encoding::Flat | Encoding::Scratch | Encoding::Global => &[&[(Glc, 1)]],
@@ -178,11 +189,12 @@ fn fillings(encoding: Encoding) -> &'static [&'static [(Field, u32)]] {
 fn belongs(encoding: Encoding, mnemonic: &str) -> bool {
     let has = |parts: &[&str]| parts.iter().any(|part| mnemonic.contains(part));
     let two_results = has(&["_co_", "div_scale", "mad_u64", "mad_i64"]);
+    let product = has(&["mfma"]) && !has(&["ld_scale"]);
     match encoding {
         Encoding::Vop3 => !two_results,
         Encoding::Vop3b => two_results,
-        Encoding::Vop3p => !has(&["mfma"]),
-        Encoding::Mfma => has(&["mfma"]),
+        Encoding::Vop3p => !product,
+        Encoding::Mfma => product,
         _ => true,
     }
 }
@@ -190,7 +202,12 @@ fn belongs(encoding: Encoding, mnemonic: &str) -> bool {
 fn find_samples(target: &str) -> Vec<Sample> {
     let mut candidates = Vec::new();
     for layout in LAYOUTS {
-        let blank = u64::from(layout.prefix) | if layout.bytes == 4 { LITERAL } else { 0 };
+        let blank = u128::from(layout.prefix)
+            | match layout.bytes {
+                4 => LITERAL,
+                16 => SCALED,
+                _ => 0,
+            };
         for code in 0..layout.opcode_limit {
             for filling in fillings(layout.encoding) {
                 let mut bits = layout.opcode.set(blank, code.into());
@@ -203,7 +220,7 @@ fn find_samples(target: &str) -> Vec<Sample> {
             }
         }
     }
-    let all: Vec<u64> = candidates.iter().map(|&(_, _, bits)| bits).collect();
+    let all: Vec<u128> = candidates.iter().map(|&(_, _, bits)| bits).collect();
     let answers = candidates.into_iter().zip(llvm::disassemble(&all, target));
     let mut samples: Vec<Sample> = answers
         .filter_map(|((layout, code, bits), line)| {
@@ -221,8 +238,23 @@ fn find_samples(target: &str) -> Vec<Sample> {
     samples
 }
 
+/// Modifiers that a few opcodes keep in the bits of others.
+const OVERLAYS: [Field; 5] = [
+    Field::Table0,
+    Field::Table3,
+    Field::Table6,
+    Field::FetchInactive,
+    Field::BoundControl,
+];
+
+/// The lowest bit stands for a modifier, except that each bit of OpSel belongs to one operand.
+fn tested_bits(field: Field, span: Span) -> impl Iterator<Item = u128> {
+    let count = if field == Field::OpSel { span.width } else { 1 };
+    (0..count).map(move |bit| 1 << (span.low + bit))
+}
+
 impl Sample {
-    fn probes(&self) -> Vec<u64> {
+    fn probes(&self) -> Vec<u128> {
         let operands = self
             .layout
             .operands
@@ -232,7 +264,8 @@ impl Sample {
             .layout
             .modifiers
             .iter()
-            .map(|&(_, span)| self.flipped(span));
+            .flat_map(|&(field, span)| tested_bits(field, span))
+            .map(|bit| self.bits ^ bit);
         let constants =
             [Field::Src0, Field::Src1, Field::Src2].map(|field| self.with_one_half(field));
         operands
@@ -243,7 +276,7 @@ impl Sample {
     }
 
     /// With another register, as well aligned as the first, or another number.
-    fn moved(&self, field: Field, span: Span) -> u64 {
+    fn moved(&self, field: Field, span: Span) -> u128 {
         let step = match field {
             Field::Imm => 1,
             Field::Resource | Field::Sampler => 8,
@@ -252,17 +285,13 @@ impl Sample {
         self.bits ^ step << span.low
     }
 
-    fn flipped(&self, span: Span) -> u64 {
-        self.bits ^ 1 << span.low
-    }
-
-    fn with_literal(&self) -> Option<u64> {
+    fn with_literal(&self) -> Option<u128> {
         let span = self.layout.span(Field::Src0)?;
         (self.layout.bytes == 4).then(|| span.set(self.bits, 255))
     }
 
     /// With the inline constant 0.5 as a source.
-    fn with_one_half(&self, field: Field) -> Option<u64> {
+    fn with_one_half(&self, field: Field) -> Option<u128> {
         let scalar = match field {
             Field::Src0 => Field::Scalar0,
             Field::Src1 => Field::Scalar1,
@@ -278,11 +307,11 @@ impl Sample {
 
     fn row(&self, answers: &Answers) -> Result<Row> {
         let Sample { layout, text, .. } = self;
-        let answer = |bits: u64| {
+        let answer = |bits: u128| {
             let answer = answers[&bits].as_ref();
             answer.filter(|other| other.mnemonic == text.mnemonic)
         };
-        let mut fixed = 0;
+        let mut fixed = if layout.bytes == 16 { SCALED_MASK } else { 0 };
 
         let mut fields = vec![None; text.operands.len()];
         for &(field, span) in layout.operands {
@@ -297,7 +326,7 @@ impl Sample {
         }
         let slots = text.operands.iter().zip(fields).enumerate();
         let slots = slots.map(|(position, (operand, field))| {
-            let shows = |bits: Option<u64>, expected: &str| {
+            let shows = |bits: Option<u128>, expected: &str| {
                 bits.and_then(answer)
                     .is_some_and(|other| other.operands[position] == expected)
             };
@@ -315,10 +344,17 @@ impl Sample {
 
         let mut modifiers = Vec::new();
         for &(field, span) in layout.modifiers {
-            match answer(self.flipped(span)) {
-                None => fixed |= span.mask(),
-                Some(other) if self.shows(field, other) => modifiers.push(format!("{field:?}")),
-                Some(_) => {}
+            let mut shown = false;
+            for bit in tested_bits(field, span) {
+                match answer(self.bits ^ bit) {
+                    None if field == Field::OpSel => fixed |= bit,
+                    None if OVERLAYS.contains(&field) => {}
+                    None => fixed |= span.mask(),
+                    Some(other) => shown |= self.shows(field, other),
+                }
+            }
+            if shown {
+                modifiers.push(format!("{field:?}"));
             }
         }
         // An atomic on an image refuses an empty mask, but not every other one.
@@ -350,6 +386,11 @@ impl Sample {
             Neg0 | Neg1 | Neg2 => in_operand("-"),
             Abs0 | Abs1 | Abs2 => in_operand("|"),
             Sext0 | Sext1 | Sext2 => in_operand("sext("),
+            Table0 | Table3 | Table6 => other.modifiers.contains("bitop3"),
+            FetchInactive => other.modifiers.contains("fi:"),
+            BoundControl => other.modifiers.contains("bound_ctrl"),
+            OpSel => other.modifiers.contains("op_sel:"),
+            Omod => other.modifiers.contains("mul:"),
             NegLo | NegHi => other.modifiers.contains("neg_"),
             Lds => other.modifiers.contains("lds") != self.text.modifiers.contains("lds"),
             HasAddress => other.operands != self.text.operands && !other.modifiers.contains("lds"),

@@ -9,7 +9,8 @@ use crate::target::Target;
 /// Writes a space and the modifier, or nothing if it has its default value.
 pub fn write(f: &mut Formatter<'_>, instruction: &Instruction, field: Field) -> Result {
     let value = instruction.field(field);
-    let sources = instruction.opcode().form.slots.len().saturating_sub(1) as u32;
+    let slots = instruction.opcode().form.slots.iter();
+    let sources = slots.filter(|slot| slot.field != Field::Dst).count() as u32;
     match field {
         Field::DstSel => select(f, "dst_sel", value),
         Field::Src0Sel => select(f, "src0_sel", value),
@@ -24,6 +25,17 @@ pub fn write(f: &mut Formatter<'_>, instruction: &Instruction, field: Field) -> 
         Field::RowMask => write!(f, " row_mask:{value:#x}"),
         Field::BankMask => write!(f, " bank_mask:{value:#x}"),
         Field::Format => format(f, value),
+        Field::OpSel | Field::OpSelHi if instruction.encoding() == Encoding::MfmaScale => {
+            match field {
+                Field::OpSel => bit_list(f, "op_sel", value, 3, 0),
+                _ => bit_list(f, "op_sel_hi", value, 3, 7),
+            }
+        }
+        Field::Table0 => match instruction.truth_table() {
+            0 => Ok(()),
+            table @ ..=10 => write!(f, " bitop3:{table}"),
+            table => write!(f, " bitop3:{table:#x}"),
+        },
         Field::OpSelHi => {
             let default = if instruction.name().contains("_mix") {
                 0
@@ -44,10 +56,11 @@ pub fn write(f: &mut Formatter<'_>, instruction: &Instruction, field: Field) -> 
         }
         Field::OpSel => {
             // The top bit, which is the destination's, comes right after those of the sources.
-            let sources = if instruction.name().starts_with("v_cvt_sr") {
-                3
-            } else {
-                sources
+            let sources = match instruction.name() {
+                // These choose a byte of the destination, with the bit of the third source too.
+                "v_cvt_sr_fp8_f32" | "v_cvt_sr_bf8_f32" => 3,
+                "v_cvt_scalef32_pk_fp4_f16" | "v_cvt_scalef32_pk_fp4_bf16" => 3,
+                _ => sources,
             };
             let value = value & !(!0 << sources) | value >> 3 << sources;
             bit_list(f, "op_sel", value, sources + 1, 0)
@@ -80,6 +93,7 @@ fn flag(instruction: &Instruction, field: Field) -> Option<&'static str> {
         Field::Scc => "scc",
         Field::Clamp => "clamp",
         Field::BoundControl => "bound_ctrl:1",
+        Field::FetchInactive => "fi:1",
         Field::Lds => "lds",
         Field::Gds => "gds",
         Field::Idxen => "idxen",
@@ -170,6 +184,8 @@ fn swizzle(f: &mut Formatter<'_>, value: u32) -> Result {
     let group = 32 - and;
     let pattern = match value >> 8 {
         0x80 => format!("QUAD_PERM,{}", quad(value)),
+        0xe0.. => format!("FFT,{}", value & 31),
+        0xc0.. => format!("ROTATE,{},{}", value >> 10 & 1, value >> 5 & 31),
         0x81.. => return write!(f, " offset:{value}"),
         _ if and == 31 && or == 0 && xor.is_power_of_two() => format!("SWAP,{xor}"),
         _ if and == 31 && or == 0 && xor > 0 && (xor + 1).is_power_of_two() => {

@@ -5,7 +5,7 @@ use std::fmt::{Formatter, Result};
 use crate::decode::Instruction;
 use crate::layout::{Encoding, Field};
 use crate::opcode::{Constants, Kind, Slot};
-use crate::operand::{FLOATS, Operand, State, register};
+use crate::operand::{FLOATS, InlineFloat, Operand, State, register};
 use crate::target::Target;
 
 pub fn write(
@@ -42,18 +42,7 @@ pub fn write(
             write!(f, "{:#x}", float.half)
         }
         Operand::Float(float) => f.write_str(float.text),
-        Operand::Literal(value) => match slot.kind {
-            Kind::Literal if instruction.encoding() != Encoding::Sopk => write!(f, "{value:#x}"),
-            _ if slot.constants != Constants::Full && !(-16..=64).contains(&(value as i32)) => {
-                write!(f, "{:#x}", value as u16)
-            }
-            _ if is_64_bits(instruction, slot)
-                && (value > 64 || value > 0 && instruction.name().ends_with("f64")) =>
-            {
-                write!(f, "{value:#x}")
-            }
-            _ => number(f, value),
-        },
+        Operand::Literal(value) => literal(f, instruction, slot, value),
         Operand::State(state) => f.write_str(state_name(state)),
         Operand::Immediate(value) if instruction.name() == "s_endpgm" => write!(f, "{value}"),
         Operand::Immediate(value) => immediate(f, instruction.target(), slot.kind, value),
@@ -69,11 +58,50 @@ pub fn write(
     f.write_str(after)
 }
 
+/// A literal that an inline constant could replace is marked, so that it assembles to the same size.
+fn literal(f: &mut Formatter<'_>, instruction: &Instruction, slot: Slot, value: u32) -> Result {
+    let small = |value: i32| (-16..=64).contains(&value);
+    let single = small(value as i32) || FLOATS.iter().any(|float| float.single == value);
+    let (name, half) = (instruction.name(), value as u16);
+    let (shown, inline) = match slot.constants {
+        _ if slot.kind == Kind::Literal && instruction.encoding() == Encoding::Sopk => {
+            return number(f, value);
+        }
+        _ if slot.kind == Kind::Literal => (value, false),
+        Constants::Full if name == "v_cvt_f32_bf16" => {
+            let same = |float: &InlineFloat| (float.single >> 16) as u16 == half;
+            (
+                value,
+                small((half as i16).into()) || FLOATS.iter().any(same),
+            )
+        }
+        Constants::Full if !is_64_bits(instruction, slot) => (value, single),
+        Constants::Full if name.ends_with("f64") => {
+            let double = u64::from(value) << 32;
+            match FLOATS.iter().find(|float| float.double == double) {
+                Some(float) => return f.write_str(float.text),
+                None => (value, value == 0),
+            }
+        }
+        Constants::Full => (value, value <= 64),
+        Constants::Half => {
+            let inline =
+                small((half as i16).into()) || FLOATS.iter().any(|float| float.half == half);
+            (half.into(), inline)
+        }
+        Constants::Short => (half.into(), single),
+    };
+    match inline {
+        true => write!(f, "lit({value:#x})"),
+        false => write!(f, "{shown:#x}"),
+    }
+}
+
 /// Whether a constant here is one 64-bit value, rather than one for each 32-bit element.
 fn is_64_bits(instruction: &Instruction, slot: Slot) -> bool {
     match instruction.encoding() {
         Encoding::Vop3p => false,
-        Encoding::Mfma => instruction.name().contains("f64"),
+        Encoding::Mfma | Encoding::MfmaScale => instruction.name().contains("f64"),
         _ => slot.dwords == 2,
     }
 }

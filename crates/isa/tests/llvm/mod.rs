@@ -14,7 +14,7 @@ pub struct Line {
 
 /// Releases differ in their opcodes and their spelling, so this is not the one that ROCm brings.
 fn tool(name: &str) -> Command {
-    Command::new(system_program(&format!("{name}-19"), "llvm-19"))
+    Command::new(system_program(&format!("{name}-22"), "llvm-22"))
 }
 
 /// Every instruction in the `.text` section of an object file.
@@ -37,16 +37,24 @@ pub fn listing(object: &Path, target: &str) -> Vec<Line> {
     output.lines().filter_map(parse).collect()
 }
 
-/// What LLVM makes of each pair of dwords, or `None` where it finds no valid instruction.
-pub fn disassemble(pairs: &[u64], target: &str) -> Vec<Option<Line>> {
-    // Two `s_nop` after each pair put the disassembler back in step, whatever came before them.
+/// What LLVM makes of each instruction's bits, or `None` where it finds no valid instruction.
+pub fn disassemble(instructions: &[u128], target: &str) -> Vec<Option<Line>> {
+    // Two `s_nop` after each put the disassembler back in step, whatever came before them.
     const PADDING: u64 = 0xbf80_0000_bf80_0000;
     let folder = tempfile::tempdir().expect("a temporary folder");
     let (source, object) = (folder.path().join("in.s"), folder.path().join("out.o"));
-    let quads = pairs
-        .iter()
-        .map(|pair| format!(".quad {pair:#x}, {PADDING:#x}\n"));
-    std::fs::write(&source, quads.collect::<String>()).expect("room for the source");
+    let (mut text, mut addresses, mut end) = (String::new(), Vec::new(), 0);
+    for &bits in instructions {
+        let (directive, bytes) = if bits >> 64 == 0 {
+            (".quad", 8)
+        } else {
+            (".octa", 16)
+        };
+        text += &format!("{directive} {bits:#x}\n.quad {PADDING:#x}\n");
+        addresses.push(end);
+        end += bytes + 8;
+    }
+    std::fs::write(&source, text).expect("room for the source");
     let mut assembler = tool("llvm-mc");
     assembler.args([
         "-triple=amdgcn-amd-amdhsa",
@@ -56,14 +64,10 @@ pub fn disassemble(pairs: &[u64], target: &str) -> Vec<Option<Line>> {
     run(assembler.arg(source).arg("-o").arg(&object)).assert_success();
 
     let valid = |line: &Line| !line.text.starts_with('.') && !line.text.contains("/*");
-    let mut lines = listing(&object, target)
-        .into_iter()
-        .filter(|line| line.address % 16 == 0);
-    let next = |(index, pair)| {
-        let line = lines
-            .next()
-            .filter(|line| line.address == 16 * index as u64);
-        Some(line.unwrap_or_else(|| panic!("LLVM's listing skips {pair:#018x}"))).filter(valid)
+    let mut lines = listing(&object, target).into_iter();
+    let next = |(address, bits)| {
+        let line = lines.find(|line| line.address == address);
+        Some(line.unwrap_or_else(|| panic!("LLVM's listing skips {bits:#018x}"))).filter(valid)
     };
-    pairs.iter().enumerate().map(next).collect()
+    addresses.into_iter().zip(instructions).map(next).collect()
 }

@@ -355,11 +355,12 @@ fn any_instruction_runs_or_faults() {
                 .wrapping_add(1442695040888963407);
             let (form, layout) = (opcode.form, opcode.form.encoding.layout());
             let bits = (random ^ random >> 29) & !u64::from(layout.mask) | u64::from(layout.prefix);
-            let bits =
-                layout.opcode.set(bits, opcode.code.into()) & !form.fixed_mask | form.fixed_bits;
-            setup
-                .gpu
-                .write(entry, [bits, S_ENDPGM].map(u64::to_le_bytes).as_flattened());
+            let bits = layout.opcode.set(bits.into(), opcode.code.into()) & !form.fixed_mask
+                | form.fixed_bits;
+            setup.gpu.write(
+                entry,
+                [bits as u64, S_ENDPGM].map(u64::to_le_bytes).as_flattened(),
+            );
             setup.gpu.cache.invalidate();
             match setup.gpu.start(&setup.launch).unwrap().run(&setup.gpu, 1) {
                 Ok(_) => finished += 1,
