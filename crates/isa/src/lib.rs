@@ -9,18 +9,24 @@
 mod code_object;
 mod decode;
 mod descriptor;
+mod effects;
 mod layout;
 mod opcode;
 mod operand;
 mod print;
 #[rustfmt::skip]
 mod table;
+mod registers;
 mod target;
+mod twin;
 
 pub use code_object::{CodeObject, CodeObjectError, Kernel, Segment};
 pub use decode::{DecodeError, Instruction};
 pub use descriptor::{KernelDescriptor, UserSgpr};
+pub use effects::{Access, Effect, Unit};
 pub use layout::{Encoding, Field, Layout, Span};
 pub use opcode::{Constants, Form, Kind, Opcode, Slot, Targets};
 pub use operand::{InlineFloat, Operand, State, register};
+pub use registers::{File, RegisterSet, Registers};
 pub use target::{Target, UnknownTarget};
+pub use twin::{ToolSpan, TwinRecord, WrapperTail};

@@ -8,6 +8,8 @@ pub mod register {
     pub const TTMP0: u8 = 108;
     pub const M0: u8 = 124;
     pub const EXEC: u8 = 126;
+    /// Only as a source.
+    pub const SCC: u8 = 253;
 }
 
 /// The source code that stands for the dword after the instruction.
