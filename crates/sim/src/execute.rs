@@ -5,8 +5,9 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use crate::code::{Code, Position};
 use crate::fault::FaultKind;
 use crate::lanes::Lanes;
+use crate::matrix::Unpacked;
 use crate::memory::{AddressSpace, Shared, Staging};
-use crate::op::Op;
+use crate::op::{Next, Op};
 use crate::simd::Simd;
 use crate::system::SystemOp;
 use crate::vector::Workspace;
@@ -28,12 +29,14 @@ pub struct Processor<'a> {
 pub struct Room {
     workspace: Workspace,
     staging: Staging,
+    unpacked: Unpacked,
 }
 
 impl Room {
     pub const EMPTY: Room = Room {
         workspace: Workspace::EMPTY,
         staging: Staging::EMPTY,
+        unpacked: Unpacked::EMPTY,
     };
 }
 
@@ -131,6 +134,10 @@ impl Turn<'_, '_> {
                     op.run(self.wave);
                     continue;
                 }
+                Op::Matrix(op) => {
+                    op.run(self.wave, &mut self.room.unpacked, self.simd);
+                    continue;
+                }
                 Op::Branch { condition, target } => {
                     if condition.holds(self.wave) {
                         index = *target as usize;
@@ -148,6 +155,10 @@ impl Turn<'_, '_> {
                     SystemOp::Clock { .. } => self.watch.waits_for_clock(executed),
                     _ => false,
                 }),
+                Op::Rare(op) => match op.run(self.wave, &mut self.shared) {
+                    Ok(Next::Jump(address)) => break Ok(Exit::Jump(address & !3)),
+                    other => other.map(|_| false),
+                },
                 Op::Jump { target, link, next } => {
                     let address = self.wave.uniform(*target) & !3;
                     self.wave.set_pair(*link, *next);

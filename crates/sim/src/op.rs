@@ -3,7 +3,9 @@
 use wavetap_isa::{Encoding, Field, Instruction, Operand, register};
 
 use crate::fault::FaultKind;
-use crate::memory::{self, MemoryOp};
+use crate::fork;
+use crate::matrix::MatrixOp;
+use crate::memory::{self, MemoryOp, Shared};
 use crate::scalar::ScalarOp;
 use crate::system::SystemOp;
 use crate::vector::{self, CrossLaneOp, VectorOp};
@@ -16,8 +18,10 @@ pub enum Op {
     Scalar(ScalarOp),
     Vector(VectorOp),
     CrossLane(CrossLaneOp),
+    Matrix(Box<MatrixOp>),
     Memory(MemoryOp),
     System(SystemOp),
+    Rare(Box<dyn Rare>),
     /// The target is an address until the code around it is decoded, and then an index.
     Branch {
         condition: Condition,
@@ -34,6 +38,17 @@ pub enum Op {
     End,
     /// Code is decoded ahead of the waves, so an error counts only when a wave gets here.
     Fault(FaultKind),
+}
+
+/// An instruction that is not worth a place in the inner loop, which is compiled several times.
+pub trait Rare: Send + Sync {
+    fn run(&self, wave: &mut Wave, shared: &mut Shared) -> Result<Next, FaultKind>;
+}
+
+/// Where a wave goes after a [`Rare`] instruction.
+pub enum Next {
+    Following,
+    Jump(u64),
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -62,6 +77,9 @@ impl Op {
         if let Some(op) = control(instruction, address, allocation)? {
             return Ok(op);
         }
+        if let Some(op) = fork::lower(instruction, address, allocation)? {
+            return Ok(Op::Rare(op));
+        }
         if let Some(op) = SystemOp::lower(instruction, address, allocation)? {
             return Ok(Op::System(op));
         }
@@ -74,7 +92,10 @@ impl Op {
             Ds | Flat | Global | Scratch | Mubuf => {
                 memory::lower(instruction, allocation).map(Op::Memory)
             }
-            Sopp | Smem | Mfma | MfmaScale | Mtbuf | Mimg => Err(FaultKind::Unsupported),
+            Mfma | MfmaScale => {
+                MatrixOp::lower(instruction, allocation).map(|op| Op::Matrix(Box::new(op)))
+            }
+            Sopp | Smem | Mtbuf | Mimg => Err(FaultKind::Unsupported),
             _ => vector::lower(instruction, allocation).map(Op::Vector),
         }
     }

@@ -17,8 +17,8 @@ pub use cross_lane::CrossLaneOp;
 use cross_lane::Dpp;
 use function::{Arguments, Body, Function, MAX_PARAMETERS, Results};
 pub use lower::lower;
-pub use modifier::Part;
-use modifier::{Incoming, Outgoing, flush_denormals};
+use modifier::{Incoming, Outgoing};
+pub use modifier::{Part, flush_denormals};
 pub use real::{max as float_max, min as float_min};
 use wavetap_isa::register;
 

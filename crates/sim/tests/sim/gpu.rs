@@ -50,7 +50,11 @@ impl Gpu {
     pub fn load(name: &str, target: Target, flags: &[&str], simd: Simd) -> Gpu {
         let file = std::fs::read(Toolchain::get().code_object(source(name), target.name(), flags))
             .unwrap();
-        let object = CodeObject::parse(&file).unwrap();
+        Gpu::with_code_object(&file, target, simd)
+    }
+
+    pub fn with_code_object(file: &[u8], target: Target, simd: Simd) -> Gpu {
+        let object = CodeObject::parse(file).unwrap();
         let mut image = Vec::new();
         for segment in &object.segments {
             image.resize(segment.address as usize, 0);
@@ -66,7 +70,7 @@ impl Gpu {
         };
         let base = gpu.allocate(&image);
         // The global offset table is the one thing to relocate, and it holds nothing but addresses.
-        for (offset, address) in relocations(&file, base) {
+        for (offset, address) in relocations(file, base) {
             gpu.write(base + offset, &address.to_le_bytes());
         }
         let entry = |kernel: &wavetap_isa::Kernel| {

@@ -1,5 +1,6 @@
 //! Runs compiled HIP kernels through the simulator's public interface.
 
 mod against_host;
+mod against_numpy;
 mod events;
 mod gpu;
