@@ -8,6 +8,7 @@
 
 mod child;
 mod compile;
+pub mod corpus;
 mod debian;
 mod gpu;
 mod install;

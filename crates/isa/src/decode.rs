@@ -1,6 +1,6 @@
 //! Bytes to instructions.
 
-use crate::layout::{Encoding, Field, LAYOUTS};
+use crate::layout::{Encoding, Field, LAYOUTS, Span};
 use crate::opcode::{Kind, Opcode, Slot};
 use crate::operand::{LITERAL, Operand, register};
 use crate::target::Target;
@@ -23,7 +23,7 @@ pub enum DecodeError {
 }
 
 /// The value of Saddr that turns it off.
-const SADDR_OFF: u32 = 0x7f;
+pub(crate) const SADDR_OFF: u32 = 0x7f;
 
 impl Instruction {
     pub const MAX_SIZE: usize = 16;
@@ -105,6 +105,10 @@ impl Instruction {
         self.size.into()
     }
 
+    pub fn bytes(&self) -> Vec<u8> {
+        self.raw()[..self.size()].to_vec()
+    }
+
     /// The raw bits of a field, or 0 if the encoding lacks it.
     pub fn field(&self, field: Field) -> u32 {
         let span = self.encoding().layout().span(field);
@@ -157,8 +161,35 @@ impl Instruction {
         Some(address.wrapping_add_signed(4 + 4 * dwords))
     }
 
+    /// The opcode with its fields at zero, for the encoder to fill. It need not be valid.
+    pub(crate) fn blank(target: Target, opcode: &'static Opcode) -> Instruction {
+        let layout = opcode.form.encoding.layout();
+        let bits = layout.opcode.set(layout.prefix.into(), opcode.code.into());
+        Instruction {
+            target,
+            opcode,
+            bits: bits | opcode.form.fixed_bits,
+            size: layout.bytes,
+        }
+    }
+
+    /// Cuts `value` to the field's width. Does nothing if the encoding lacks the field.
+    pub(crate) fn set(&mut self, field: Field, value: u32) {
+        if let Some(span) = self.encoding().layout().span(field) {
+            self.bits = span.set(self.bits, value);
+        }
+    }
+
+    pub(crate) fn set_literal(&mut self, value: u32) {
+        self.bits = Span { low: 32, width: 32 }.set(self.bits, value);
+    }
+
+    pub(crate) fn raw(&self) -> [u8; Self::MAX_SIZE] {
+        self.bits.to_le_bytes()
+    }
+
     /// The form's slots, less those that a modifier removes.
-    fn slots(&self) -> impl Iterator<Item = Slot> {
+    pub(crate) fn slots(&self) -> impl Iterator<Item = Slot> {
         let flat = matches!(
             self.encoding(),
             Encoding::Flat | Encoding::Global | Encoding::Scratch
@@ -173,7 +204,7 @@ impl Instruction {
         slots.filter(move |slot| Some(slot.field) != absent)
     }
 
-    fn read(&self, slot: Slot) -> Option<Operand> {
+    pub(crate) fn read(&self, slot: Slot) -> Option<Operand> {
         let value = self.field(slot.field);
         let literal = (self.encoding().layout().bytes == 4).then_some((self.bits >> 32) as u32);
         let source = |code| Operand::from_source(code, slot.dwords, literal);

@@ -67,7 +67,11 @@ pub struct Layout {
     pub operands: &'static [(Field, Span)],
     /// In the order in which LLVM prints them. Two may share bits: an opcode accepts one of them.
     pub modifiers: &'static [(Field, Span)],
+    /// Both lists, by field.
+    spans: [Option<Span>; FIELDS],
 }
+
+const FIELDS: usize = Field::D16 as usize + 1;
 
 impl Encoding {
     pub fn layout(self) -> &'static Layout {
@@ -77,11 +81,19 @@ impl Encoding {
 
 impl Layout {
     pub fn span(&self, field: Field) -> Option<Span> {
-        let mut fields = self.operands.iter().chain(self.modifiers);
-        fields
-            .find(|(name, _)| *name == field)
-            .map(|(_, span)| *span)
+        self.spans[field as usize]
     }
+}
+
+const fn index(
+    mut spans: [Option<Span>; FIELDS],
+    mut fields: &[(Field, Span)],
+) -> [Option<Span>; FIELDS] {
+    while let [(field, span), rest @ ..] = fields {
+        spans[*field as usize] = Some(*span);
+        fields = rest;
+    }
+    spans
 }
 
 macro_rules! layouts {
@@ -97,6 +109,7 @@ macro_rules! layouts {
             bytes: $bytes,
             operands: layouts!(@fields $operands),
             modifiers: layouts!(@fields $modifiers),
+            spans: index(index([None; FIELDS], layouts!(@fields $operands)), layouts!(@fields $modifiers)),
         }),*];
     };
     (@fields [$($field:ident $low:literal : $width:literal),*]) => {

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::LazyLock;
 
-use crate::layout::{Encoding, Field};
+use crate::layout::{Encoding, Field, LAYOUTS, Layout};
 use crate::table::OPCODES;
 use crate::target::Target;
 
@@ -122,12 +122,42 @@ impl Opcode {
     }
 
     pub fn find(target: Target, encoding: Encoding, code: u16) -> Option<&'static Opcode> {
-        type Index = HashMap<(Encoding, u16), &'static Opcode>;
+        /// By encoding, then by code.
+        type Index = Vec<Vec<Option<&'static Opcode>>>;
         static INDEX: LazyLock<[Index; Target::ALL.len()]> = LazyLock::new(|| {
-            let entry = |opcode: &'static Opcode| ((opcode.form.encoding, opcode.code), opcode);
-            Target::ALL.map(|target| Opcode::all(target).map(entry).collect())
+            Target::ALL.map(|target| {
+                let empty = |layout: &Layout| vec![None; layout.opcode_limit.into()];
+                let mut index: Index = LAYOUTS.iter().map(empty).collect();
+                for opcode in Opcode::all(target) {
+                    index[opcode.form.encoding as usize][usize::from(opcode.code)] = Some(opcode);
+                }
+                index
+            })
         });
-        INDEX[target as usize].get(&(encoding, code)).copied()
+        *INDEX[target as usize][encoding as usize].get(usize::from(code))?
+    }
+
+    /// The opcodes that a mnemonic can mean, shortest first. SDWA and DPP need their suffix.
+    pub fn named(target: Target, mnemonic: &str) -> impl Iterator<Item = &'static Opcode> {
+        static INDEX: LazyLock<HashMap<String, Vec<&'static Opcode>>> = LazyLock::new(|| {
+            let mut index = HashMap::<_, Vec<_>>::new();
+            for opcode in OPCODES {
+                let (name, suffix) = (opcode.name, opcode.form.suffix);
+                index
+                    .entry(format!("{name}{suffix}"))
+                    .or_default()
+                    .push(opcode);
+                if matches!(suffix, "_e32" | "_e64") {
+                    index.entry(name.to_owned()).or_default().push(opcode);
+                }
+            }
+            index.values_mut().for_each(|opcodes| {
+                opcodes.sort_by_key(|opcode| opcode.form.encoding.layout().bytes)
+            });
+            index
+        });
+        let opcodes = INDEX.get(mnemonic).into_iter().flatten().copied();
+        opcodes.filter(move |opcode| opcode.targets.contains(target))
     }
 
     pub fn accepts(&self, modifier: Field) -> bool {

@@ -86,6 +86,48 @@ pub(crate) const FLOATS: [InlineFloat; 9] = [
 ];
 
 impl Operand {
+    pub const VCC: Operand = Operand::s(register::VCC, 2);
+    pub const EXEC: Operand = Operand::s(register::EXEC, 2);
+
+    pub const fn s(first: u8, dwords: u8) -> Operand {
+        Operand::Scalar { first, dwords }
+    }
+
+    pub const fn v(first: u8, dwords: u8) -> Operand {
+        Operand::Vector { first, dwords }
+    }
+
+    pub const fn a(first: u8, dwords: u8) -> Operand {
+        Operand::Accumulator { first, dwords }
+    }
+
+    /// An inline constant if there is one for this integer, else a literal.
+    pub const fn constant(value: i32) -> Operand {
+        match value {
+            -16..=64 => Operand::Integer(value as i8),
+            _ => Operand::Literal(value as u32),
+        }
+    }
+
+    /// What a source field holds for it. A narrower field holds the low bits.
+    pub(crate) fn source_code(self) -> u32 {
+        match self {
+            Operand::Scalar { first, .. } => first.into(),
+            Operand::Vector { first, .. } | Operand::Accumulator { first, .. } => {
+                256 + u32::from(first)
+            }
+            Operand::Integer(value @ 0..) => 128 + value as u32,
+            Operand::Integer(value) => 192 + u32::from(value.unsigned_abs()),
+            Operand::Float(_) | Operand::State(_) => {
+                let same = |code: &u32| Operand::from_source(*code, 1, None) == Some(self);
+                (235..LITERAL).find(same).unwrap_or(0)
+            }
+            Operand::Literal(_) => LITERAL,
+            Operand::Immediate(value) => value as u32,
+            Operand::Off => 0,
+        }
+    }
+
     /// The meaning of a source field, or `None` for a reserved value.
     pub(crate) fn from_source(code: u32, dwords: u8, literal: Option<u32>) -> Option<Operand> {
         let first = code as u8;

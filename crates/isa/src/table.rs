@@ -326,6 +326,10 @@ pub static OPCODES: &[Opcode] = &[
     opcode("v_cvt_norm_i16_f16", 77, T::ALL, &VOP1SDWA_V_CVT_U32_F32),
     opcode("v_cvt_norm_u16_f16", 78, T::ALL, &VOP1SDWA_V_CVT_U32_F32),
     opcode("v_sat_pk_u8_i16", 79, T::ALL, &VOP1SDWA_V_MOV_B32),
+    opcode("v_cvt_f32_fp8", 84, T::of(&[crate::Target::Gfx942, crate::Target::Gfx950]), &VOP1SDWA_V_CVT_F32_FP8),
+    opcode("v_cvt_f32_bf8", 85, T::of(&[crate::Target::Gfx942, crate::Target::Gfx950]), &VOP1SDWA_V_CVT_F32_FP8),
+    opcode("v_cvt_pk_f32_fp8", 86, T::of(&[crate::Target::Gfx942, crate::Target::Gfx950]), &VOP1SDWA_V_CVT_PK_F32_FP8),
+    opcode("v_cvt_pk_f32_bf8", 87, T::of(&[crate::Target::Gfx942, crate::Target::Gfx950]), &VOP1SDWA_V_CVT_PK_F32_FP8),
     opcode("v_prng_b32", 88, T::of(&[crate::Target::Gfx950]), &VOP1SDWA_V_MOV_B32),
     opcode("v_cvt_f32_bf16", 91, T::of(&[crate::Target::Gfx950]), &VOP1SDWA_V_CVT_F16_F32),
     opcode("v_nop", 0, T::ALL, &VOP1DPP_V_NOP),
@@ -2135,6 +2139,8 @@ static VOP1SDWA_V_CVT_F32_I32: Form = form(Vop1Sdwa, "_sdwa", &[slot(Dst, K::Vec
 static VOP1SDWA_V_CVT_U32_F32: Form = form(Vop1Sdwa, "_sdwa", &[slot(Dst, K::Vector, 1), slot(Src0, K::Vector, 1)], &[Neg0, Abs0, Scalar0, Clamp, DstSel, DstUnused, Src0Sel], 0x8c00000000000, 0x0);
 static VOP1SDWA_V_CVT_F16_F32: Form = form(Vop1Sdwa, "_sdwa", &[slot(Dst, K::Vector, 1), slot(Src0, K::Vector, 1)], &[Neg0, Abs0, Scalar0, Clamp, Omod, DstSel, DstUnused, Src0Sel], 0x8000000000000, 0x0);
 static VOP1SDWA_V_CVT_F16_U16: Form = form(Vop1Sdwa, "_sdwa", &[slot(Dst, K::Vector, 1), slot(Src0, K::Vector, 1).short()], &[Sext0, Scalar0, Clamp, Omod, DstSel, DstUnused, Src0Sel], 0x30000000000000, 0x0);
+static VOP1SDWA_V_CVT_F32_FP8: Form = form(Vop1Sdwa, "_sdwa", &[slot(Dst, K::Vector, 1), slot(Src0, K::Vector, 1)], &[Sext0, Scalar0, Clamp, Omod, Src0Sel], 0x30070000000000, 0x60000000000);
+static VOP1SDWA_V_CVT_PK_F32_FP8: Form = form(Vop1Sdwa, "_sdwa", &[slot(Dst, K::Vector, 2), slot(Src0, K::Vector, 1)], &[Sext0, Scalar0, Clamp, Omod, Src0Sel], 0x30070000000000, 0x60000000000);
 static VOP1DPP_V_NOP: Form = form(Vop1Dpp, "", &[], &[DppControl, RowMask, BankMask, BoundControl], 0x1fe0000, 0x0);
 static VOP1DPP_V_MOV_B32: Form = form(Vop1Dpp, "_dpp", &[slot(Dst, K::Vector, 1), slot(Src0, K::Vector, 1)], &[DppControl, RowMask, BankMask, BoundControl], 0x30000000000000, 0x0);
 static VOP1DPP_V_CVT_I32_F64: Form = form(Vop1Dpp, "_dpp", &[slot(Dst, K::Vector, 1), slot(Src0, K::Vector, 2)], &[Neg0, Abs0, DppControl, RowMask, BankMask, BoundControl], 0x0, 0x0);

@@ -44,6 +44,12 @@ impl Target {
         }
     }
 
+    pub fn from_elf_machine(machine: u8) -> Option<Target> {
+        Target::ALL
+            .into_iter()
+            .find(|target| target.elf_machine() == machine)
+    }
+
     /// Whether hardware sets up a wave's scratch base. Otherwise the kernel does it, from SGPRs.
     pub const fn has_architected_scratch(self) -> bool {
         !matches!(self, Target::Gfx90a)

@@ -11,7 +11,7 @@
 #[path = "../../../crates/isa/src/layout.rs"]
 mod layout;
 #[allow(dead_code)]
-#[path = "../../../crates/isa/tests/llvm/mod.rs"]
+#[path = "../../../crates/isa/tests/isa/llvm.rs"]
 mod llvm;
 
 use std::collections::{BTreeMap, HashMap};
@@ -160,6 +160,7 @@ fn fillings(encoding: Encoding) -> &'static [&'static [(Field, u32)]] {
         Encoding::Sopp => &[&[(Imm, 3)], &[]],
         Encoding::Smem => &[&[(HasImm, 1)], &[]],
         Encoding::Vop1 => &[&[], &[(Src0, V0)]],
+        Encoding::Vop1Sdwa => &[&[], &[(DstSel, 6)]],
         Encoding::VopcSdwa => &[&[(ExplicitSdst, 1)]],
         // The one control that 64-bit operations accept as well: `row_newbcast:0`.
         Encoding::Vop1Dpp | Encoding::Vop2Dpp => &[&[(DppControl, 0x150)]],

@@ -75,6 +75,10 @@ fn literal(f: &mut Formatter<'_>, instruction: &Instruction, slot: Slot, value: 
                 small((half as i16).into()) || FLOATS.iter().any(same),
             )
         }
+        Constants::Full if name == "v_dot2c_f32_bf16" => {
+            let same = |float: &InlineFloat| float.single >> 16 == value;
+            (value, small(value as i32) || FLOATS.iter().any(same))
+        }
         Constants::Full if !is_64_bits(instruction, slot) => (value, single),
         Constants::Full if name.ends_with("f64") => {
             let double = u64::from(value) << 32;

@@ -1,13 +1,13 @@
-//! The decoder and the printer, judged by LLVM's disassembler.
-
-mod llvm;
+//! The decoder, the encoder and the printer, judged by LLVM's disassembler.
 
 use std::collections::BTreeSet;
 
 use proptest::prelude::Rng;
 use proptest::test_runner::{RngAlgorithm, TestRng};
 use wavetap_devkit::Toolchain;
-use wavetap_isa::{CodeObject, Encoding, Field, Instruction, Kind, Opcode, Target};
+use wavetap_isa::{CodeObject, Encoding, Field, Instruction, Kind, Misfit, Opcode, Target};
+
+use crate::llvm;
 
 const SAMPLES_PER_OPCODE: usize = 24;
 
@@ -104,7 +104,7 @@ fn sample(opcode: &Opcode, rng: &mut TestRng) -> u128 {
 }
 
 /// Fails with one line for each mnemonic on which we differ from LLVM.
-fn assert_agrees<'a>(cases: impl Iterator<Item = (Instruction, &'a llvm::Line)>) {
+pub fn assert_agrees<'a>(cases: impl Iterator<Item = (Instruction, &'a llvm::Line)>) {
     let mut seen = BTreeSet::new();
     let differences: Vec<String> = cases
         .filter(|(ours, theirs)| {
@@ -127,6 +127,48 @@ fn assert_agrees<'a>(cases: impl Iterator<Item = (Instruction, &'a llvm::Line)>)
     );
 }
 
+/// Encodes each from its values, and has LLVM's assembler encode the text.
+fn assert_encodes(instructions: impl Iterator<Item = Instruction>, target: Target) {
+    let mut rebuilt = Vec::new();
+    // These two have the same text in every encoding.
+    for instruction in instructions.filter(|one| !["v_nop", "v_clrexcp"].contains(&one.name())) {
+        match instruction.draft().encode() {
+            Ok(again) => {
+                assert_eq!(again.to_string(), instruction.to_string());
+                rebuilt.push(again);
+            }
+            Err(error) => assert!(
+                matches!(error.misfit, Misfit::ConstantBus | Misfit::Misaligned(_)),
+                "{instruction}: {error}"
+            ),
+        }
+    }
+    let texts: Vec<String> = rebuilt.iter().map(Instruction::to_string).collect();
+    let answers = rebuilt.iter().zip(llvm::assemble(&texts, target.name()));
+    let judged: Vec<_> = answers
+        .filter_map(|(ours, theirs)| Some((ours, theirs?)))
+        .collect();
+    assert!(
+        judged.len() > 15_000,
+        "LLVM assembled only {}",
+        judged.len()
+    );
+    // The text does not show every bit, so only the plainest instruction with each text can agree.
+    let agreeing = judged
+        .iter()
+        .filter(|(ours, theirs)| ours.bytes() == *theirs);
+    let agreeing: BTreeSet<_> = agreeing
+        .map(|(ours, _)| (ours.encoding(), ours.name()))
+        .collect();
+    let never = judged
+        .iter()
+        .filter(|(ours, _)| !agreeing.contains(&(ours.encoding(), ours.name())));
+    let never: Vec<_> = never
+        .map(|(ours, theirs)| format!("{ours}: {:02x?}, not {theirs:02x?}", ours.bytes()))
+        .collect();
+    assert!(never.is_empty(), "{}", never.join("\n"));
+}
+
 fn every_opcode_prints_as_in_llvm(target: Target) {
     let mut rng = TestRng::deterministic_rng(RngAlgorithm::ChaCha);
     let mut samples = Vec::new();
@@ -145,6 +187,8 @@ fn every_opcode_prints_as_in_llvm(target: Target) {
         .zip(&lines)
         .filter_map(|((_, ours), line)| Some((*ours, line.as_ref()?)));
     assert_agrees(judged.clone());
+
+    assert_encodes(judged.clone().map(|(ours, _)| ours), target);
 
     let key = |opcode: &Opcode| (opcode.form.encoding, opcode.name);
     let covered: BTreeSet<_> = judged.map(|(ours, _)| key(ours.opcode())).collect();

@@ -71,3 +71,56 @@ pub fn disassemble(instructions: &[u128], target: &str) -> Vec<Option<Line>> {
     };
     addresses.into_iter().zip(instructions).map(next).collect()
 }
+
+/// The bytes of each line, or `None` where LLVM's assembler refuses it.
+pub fn assemble(lines: &[String], target: &str) -> Vec<Option<Vec<u8>>> {
+    let folder = tempfile::tempdir().expect("a temporary folder");
+    let source = folder.path().join("in.s");
+    let labelled = lines
+        .iter()
+        .enumerate()
+        .map(|(index, line)| format!("l{index}:\n{line}\n"));
+    std::fs::write(&source, labelled.collect::<String>()).expect("room for the source");
+    let mut assembler = tool("llvm-mc");
+    assembler.args([
+        "-triple=amdgcn-amd-amdhsa",
+        "-show-encoding",
+        &format!("-mcpu={target}"),
+    ]);
+    let output = run(assembler.arg(source)).stdout;
+    let bytes = |answer: &str| {
+        let (list, _) = answer.split_once("encoding: [")?.1.split_once(']')?;
+        list.split(',')
+            .map(|byte| u8::from_str_radix(byte.strip_prefix("0x")?, 16).ok())
+            .collect()
+    };
+    output.split("\nl").skip(1).map(bytes).collect()
+}
+
+/// Compiles LLVM's intermediate code to assembly or, with `-filetype=obj`, to an object.
+pub fn compile(module: &str, target: &str, flags: &[&str]) -> tempfile::NamedTempFile {
+    let [source, output] =
+        [(); 2].map(|()| tempfile::NamedTempFile::new().expect("a temporary file"));
+    std::fs::write(&source, module).expect("room for the source");
+    let mut llc = tool("llc");
+    llc.args(["-mtriple=amdgcn-amd-amdhsa", &format!("-mcpu={target}")])
+        .args(flags);
+    run(llc.arg(source.path()).arg("-o").arg(output.path())).assert_success();
+    output
+}
+
+/// One code object from several modules.
+pub fn link(modules: &[String], target: &str) -> Vec<u8> {
+    let objects: Vec<_> = modules
+        .iter()
+        .map(|module| compile(module, target, &["-filetype=obj"]))
+        .collect();
+    let folder = tempfile::tempdir().expect("a temporary folder");
+    let output = folder.path().join("linked");
+    let mut linker = Command::new(system_program("ld.lld-22", "lld-22"));
+    linker
+        .arg("-shared")
+        .args(objects.iter().map(|object| object.path()));
+    run(linker.arg("-o").arg(&output)).assert_success();
+    std::fs::read(output).expect("the linker's output")
+}
