@@ -5,6 +5,7 @@ mod compat;
 mod ending;
 mod export;
 mod flags;
+mod inspect;
 mod launch;
 mod record;
 mod report;
@@ -37,6 +38,8 @@ enum Command {
     Report(report::Args),
     /// Write a trace as rocprofv3's CSV files or as a Perfetto timeline
     Export(export::Args),
+    /// List the kernels in a program, library or code object, or disassemble them
+    Inspect(inspect::Args),
     /// Run a program on the virtual GPU, with no profiler
     Sim(sim::Args),
     /// Write the C libraries and headers for tools, and links named as AMD's commands
@@ -62,6 +65,7 @@ fn main() -> ExitCode {
         Command::Attach(args) => attach::run(args),
         Command::Report(args) => report::run(args),
         Command::Export(args) => export::run(args),
+        Command::Inspect(args) => inspect::run(args),
         Command::Sim(args) => sim::run(args),
         Command::Setup(args) => setup::run(args),
     };

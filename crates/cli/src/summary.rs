@@ -1,7 +1,7 @@
 //! A trace's totals as text for a terminal.
 
 mod running;
-mod table;
+pub mod table;
 pub mod text;
 
 use wavetap_analysis::{Row, Summary, Totals};

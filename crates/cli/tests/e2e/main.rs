@@ -8,6 +8,7 @@ mod examples;
 mod export;
 mod hip;
 mod hsa;
+mod inspect;
 mod installed;
 mod job;
 mod kokkos;
