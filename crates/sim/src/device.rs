@@ -1,6 +1,8 @@
 //! What a kernel can reach outside its own registers, LDS and private memory.
 #![allow(unsafe_code)]
 
+use crate::wave_sync::WaveSync;
+
 /// The GPU around the waves: its address space, its clock and its line to the host.
 pub trait Device {
     /// The mapped range that holds `address`, if any.
@@ -16,6 +18,11 @@ pub trait Device {
     /// The runtime sizes the buffers of device `printf` by this figure.
     fn wave_slots(&self) -> u32 {
         128
+    }
+
+    /// The barriers of the dispatch's queue, if it is the one for cooperative launches.
+    fn wave_sync(&self) -> Option<&WaveSync> {
+        None
     }
 }
 

@@ -159,6 +159,13 @@ impl Turn<'_, '_> {
                     Ok(Next::Jump(address)) => break Ok(Exit::Jump(address & !3)),
                     other => other.map(|_| false),
                 },
+                Op::WaveSync(op) => match op.run(self.wave, self.shared.global.device) {
+                    Ok(true) => {
+                        (index, executed) = (index - 1, executed - 1);
+                        Ok(true)
+                    }
+                    passed => passed,
+                },
                 Op::Jump { target, link, next } => {
                     let address = self.wave.uniform(*target) & !3;
                     self.wave.set_pair(*link, *next);

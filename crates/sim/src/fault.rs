@@ -42,6 +42,8 @@ pub enum FaultKind {
          and flushes only single-precision denormals"
     )]
     FloatMode { mode: u8 },
+    #[error("it waits for the whole grid, but was not launched as a cooperative kernel")]
+    NoWaveSync,
     #[error("illegal instruction")]
     IllegalInstruction,
     #[error("the virtual GPU does not execute this instruction")]

@@ -25,6 +25,7 @@ mod simd;
 mod system;
 mod vector;
 mod wave;
+mod wave_sync;
 
 pub use code::CodeCache;
 pub use device::{Device, Region};
@@ -32,6 +33,7 @@ pub use dispatch::{Dispatch, Progress};
 pub use fault::{Access, Fault, FaultKind, Site};
 pub use launch::Launch;
 pub use simd::Simd;
+pub use wave_sync::WaveSync;
 
 /// Whether this instruction would run, given enough registers, rather than be refused as unsupported.
 pub fn executes(instruction: &wavetap_isa::Instruction) -> bool {

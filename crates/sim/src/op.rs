@@ -10,6 +10,7 @@ use crate::scalar::ScalarOp;
 use crate::system::SystemOp;
 use crate::vector::{self, CrossLaneOp, VectorOp};
 use crate::wave::{Allocation, Source, Type, Wave, pseudo, scalar_register};
+use crate::wave_sync::WaveSyncOp;
 
 #[repr(u8)]
 pub enum Op {
@@ -22,6 +23,7 @@ pub enum Op {
     Memory(MemoryOp),
     System(SystemOp),
     Rare(Box<dyn Rare>),
+    WaveSync(WaveSyncOp),
     /// The target is an address until the code around it is decoded, and then an index.
     Branch {
         condition: Condition,
@@ -85,6 +87,9 @@ impl Op {
         }
         if let Some(op) = CrossLaneOp::lower(instruction, allocation)? {
             return Ok(Op::CrossLane(op));
+        }
+        if let Some(op) = WaveSyncOp::lower(instruction, allocation)? {
+            return Ok(Op::WaveSync(op));
         }
         use Encoding::*;
         match instruction.encoding() {

@@ -37,6 +37,8 @@ pub struct Wave {
     pub vectors: Vec<Lanes>,
     pub private: Private,
     pub mode: u32,
+    /// While it waits at a barrier of the whole grid: which opening lets it pass.
+    pub awaited_opening: Option<u64>,
 }
 
 /// An operand, resolved to a place in a [`Wave`].
@@ -82,6 +84,7 @@ impl Default for Wave {
             vectors: Vec::new(),
             private: Private::default(),
             mode: 0,
+            awaited_opening: None,
         }
     }
 }

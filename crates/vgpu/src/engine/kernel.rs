@@ -6,7 +6,7 @@
 use std::sync::atomic::Ordering;
 
 use wavetap_chaos::Behaviour;
-use wavetap_sim::{Device, Dispatch, Launch, Progress, Region};
+use wavetap_sim::{Device, Dispatch, Launch, Progress, Region, WaveSync};
 
 use super::aql::PROPERTIES;
 use super::fault::Fault;
@@ -177,5 +177,9 @@ impl Device for Context<'_> {
 
     fn interrupt(&self, m0: u32) {
         self.driver.events.interrupt_by_low_byte(m0 as u8);
+    }
+
+    fn wave_sync(&self) -> Option<&WaveSync> {
+        self.control.wave_sync.get()
     }
 }

@@ -27,6 +27,7 @@ use fault::Fault;
 use kernels::Kernels;
 use sdma::SdmaQueue;
 use wavetap_chaos::{Behaviour, Chaos};
+use wavetap_sim::WaveSync;
 
 use crate::clock::Clock;
 use crate::config::{self, Config, Gpu};
@@ -83,6 +84,7 @@ struct Control {
     paused: AtomicBool,
     remapped: AtomicBool,
     destroyed: AtomicBool,
+    wave_sync: OnceLock<WaveSync>,
 }
 
 /// Consumes one kind of queue.
@@ -106,6 +108,7 @@ struct Context<'a> {
     driver: &'a Driver,
     memory: View<'a>,
     clock: Clock,
+    control: &'a Control,
 }
 
 impl Context<'_> {
@@ -217,6 +220,14 @@ impl Engines {
         Ok(())
     }
 
+    /// Gives a queue the barriers that cooperative launches need.
+    pub fn allow_wave_sync(&self, id: u32) -> Result<(), Errno> {
+        let queues = lock(&self.queues);
+        let control = queues.get(&id).ok_or(Errno::INVALID)?;
+        control.wave_sync.get_or_init(WaveSync::default);
+        Ok(())
+    }
+
     /// Makes sleeping engines look at their queues now.
     pub fn wake(&self) {
         self.engines
@@ -257,6 +268,7 @@ fn run(driver: &Driver, gpu: Gpu, arrivals: &Receiver<Queue>) -> Result<(), Faul
                 driver,
                 memory: driver.memory.view(gpu),
                 clock,
+                control,
             };
             if control.remapped.swap(false, Ordering::Acquire) {
                 processor.remap(&context);
