@@ -65,6 +65,8 @@ pub enum Gpu {
     Gfx942,
     /// The MI200 series
     Gfx90a,
+    /// The MI350 series, which needs ROCm 7
+    Gfx950,
 }
 
 fn behaviours() -> impl TypedValueParser<Value = Behaviour> {
@@ -121,6 +123,7 @@ fn hostile_environment(
     let name = match gpu {
         Gpu::Gfx942 => "gfx942",
         Gpu::Gfx90a => "gfx90a",
+        Gpu::Gfx950 => "gfx950",
     };
     let mix = chaos.map_or(String::new(), |chaos| format!(",chaos={chaos}"));
     let mut variables = vec![

@@ -30,13 +30,16 @@ pub struct Model {
     pub target: Target,
     pub version: u32,
     pub pci_device: u32,
+    /// Below the version from which the runtime expects another scratch protocol.
+    pub firmware: u32,
     pub family_name: &'static str,
 }
 
 #[rustfmt::skip]
 const MODELS: &[Model] = &[
-    Model { target: Target::Gfx942, version: 90402, pci_device: 0x74a1, family_name: "ip discovery" },
-    Model { target: Target::Gfx90a, version: 90010, pci_device: 0x740f, family_name: "aldebaran" },
+    Model { target: Target::Gfx942, version: 90402, pci_device: 0x74a1, firmware: 150, family_name: "ip discovery" },
+    Model { target: Target::Gfx90a, version: 90010, pci_device: 0x740f, firmware: 150, family_name: "aldebaran" },
+    Model { target: Target::Gfx950, version: 90500, pci_device: 0x75a0, firmware: 23, family_name: "ip discovery" },
 ];
 
 /// One of the configured GPUs.
@@ -123,6 +126,8 @@ impl Gpu {
 }
 
 impl Gpus {
+    pub const ALL: Gpus = Gpus(u8::MAX);
+
     pub fn contains(self, gpu: Gpu) -> bool {
         self.0 & (1 << gpu.0) != 0
     }

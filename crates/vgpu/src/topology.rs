@@ -27,14 +27,13 @@ const CAPABILITY: u64 = 0xa280 // 64-bit doorbells, watch points
 const GPU: &[(&str, u64)] = &[
     ("cpu_cores_count", 0), ("simd_count", 4 * SHADER_ENGINES as u64), ("mem_banks_count", 1),
     ("caches_count", 2), ("io_links_count", 1), ("cpu_core_id_base", 0), ("max_waves_per_simd", 8),
-    ("lds_size_in_kb", 64), ("gds_size_in_kb", 0), ("num_gws", 64), ("wave_front_size", 64),
+    ("gds_size_in_kb", 0), ("num_gws", 64), ("wave_front_size", 64),
     ("array_count", SHADER_ENGINES as u64), ("simd_arrays_per_engine", 1), ("cu_per_simd_array", 1),
     ("simd_per_cu", 4), ("max_slots_scratch_cu", 32), ("vendor_id", 0x1002), ("domain", 0),
     ("hive_id", 0), ("num_sdma_engines", 2), ("num_sdma_xgmi_engines", 0),
     ("num_sdma_queues_per_engine", 8), ("num_cp_queues", 24), ("max_engine_clk_fcompute", 2100),
     ("max_engine_clk_ccompute", 2000), ("local_mem_size", 0), ("num_xcc", 1),
-    // From version 177 on, the runtime expects another scratch protocol.
-    ("fw_version", 150), ("sdma_fw_version", 19), ("capability", CAPABILITY), ("debug_prop", 0),
+    ("sdma_fw_version", 19), ("capability", CAPABILITY), ("debug_prop", 0),
     // No driver writes this key, and the runtime skips keys that it does not know.
     ("simulated", 1),
 ];
@@ -102,6 +101,11 @@ impl Topology {
             ("simd_id_base", first_simd),
             ("gfx_target_version", config.model.version.into()),
             ("device_id", config.model.pci_device.into()),
+            ("fw_version", config.model.firmware.into()),
+            (
+                "lds_size_in_kb",
+                (config.model.target.lds_bytes() / 1024).into(),
+            ),
             ("location_id", u64::from(node) << 8),
             ("drm_render_minor", gpu.render_minor().into()),
             ("unique_id", 1000 + u64::from(node)),

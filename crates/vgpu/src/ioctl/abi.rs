@@ -39,6 +39,7 @@ structures! {
     Allocate[40] { address: u64, len: u64, handle: u64, offset: u64, gpu_id: u32, flags: u32 }
     Map[24] { handle: u64, gpu_ids: UserArray<u32>, count: u32, done: u32 }
     AvailableMemory[16] { bytes: u64, gpu_id: u32, pad: u32 }
+    ExportBuffer[16] { handle: u64, flags: u32, fd: i32 }
     RuntimeEnable[16] { debug: u64, mode: u32, capabilities: u32 }
     Svm[24] { address: u64, len: u64, operation: u32, count: u32 }
     SvmAttribute[8] { kind: u32, value: u32 }
@@ -46,5 +47,9 @@ structures! {
     RenderVersion[64] { version: [u32; 3], pad: u32, texts: [RenderText; 3] }
     RenderText[16] { len: u64, bytes: UserArray<u8> }
     RenderClient[8] { index: u32, authenticated: u32 }
+    OpenBuffer[12] { handle: u32, flags: u32, fd: i32 }
+    MapBuffer[40] {
+        handle: u32, pad: u32, operation: u32, flags: u32, address: u64, skipped: u64, len: u64
+    }
     RenderQuery[16] { result: UserArray<u8>, len: u32, query: u32 }
 }

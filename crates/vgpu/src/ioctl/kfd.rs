@@ -1,5 +1,6 @@
 //! Requests on `/dev/kfd`.
 
+use std::os::fd::IntoRawFd;
 use std::time::Duration;
 
 use super::{Request, abi, svm, unsupported};
@@ -34,13 +35,15 @@ pub fn serve(driver: &'static Driver, request: Request<'_>) -> Answer {
         0x19 => request.answer(|args| map(driver, args, false)),
         // A queue's compute units. All of them run every kernel here, but the queue is mapped anew.
         0x1a => request.answer(|id| driver.engines.update_queue(*id, None)),
+        0x1e => request.answer(|id| driver.engines.allow_wave_sync(*id)),
         0x20 => svm::serve(driver, request.argument),
         0x21 => request.answer(xnack_mode),
         0x23 => request.answer(|args| available_memory(driver, args)),
+        0x24 => request.answer(|args| export_buffer(driver, args)),
         0x25 => request.answer(runtime_enable),
-        // The cache policy, the scratch base, the trap handler, the address space and a queue's
-        // wave synchronisation: hardware that a simulator does without.
-        0x04 | 0x11 | 0x13 | 0x15 | 0x1e => Ok(()),
+        // The cache policy, the scratch base, the trap handler and the address space: hardware
+        // that a simulator does without.
+        0x04 | 0x11 | 0x13 | 0x15 => Ok(()),
         // ROCm 5.2 probes for a debugger interface that upstream drivers never had.
         0x82 => Err(Errno::INVALID),
         number => Err(unsupported(format_args!(
@@ -52,7 +55,7 @@ pub fn serve(driver: &'static Driver, request: Request<'_>) -> Answer {
 
 fn purpose(number: u8) -> &'static str {
     match number {
-        0x1c | 0x1d | 0x24 | 0x80 | 0x81 => " (sharing memory through a handle)",
+        0x1c | 0x1d | 0x80 | 0x81 => " (sharing memory through a handle)",
         0x1f => " (system management events)",
         0x26 => " (debugging)",
         0x84 | 0x85 => " (hardware sampling)",
@@ -64,11 +67,11 @@ fn gpu(driver: &Driver, id: u32) -> Result<Gpu, Errno> {
     driver.config.gpu_by_id(id).ok_or(Errno::INVALID)
 }
 
-/// 1.14 is the first interface whose events have ages.
+/// Events have ages from 1.14 on, and the virtual memory API needs 1.15.
 fn version(args: &mut abi::Version) -> Answer {
     *args = abi::Version {
         major: 1,
-        minor: 14,
+        minor: 15,
     };
     Ok(())
 }
@@ -124,8 +127,11 @@ fn create_event(driver: &Driver, args: &mut abi::CreateEvent) -> Answer {
 }
 
 fn wait_events(driver: &Driver, args: &mut abi::WaitEvents) -> Answer {
-    // Whoever is about to sleep has probably just submitted work.
-    driver.engines.wake();
+    // Whoever is about to sleep has probably just submitted work. HIP's thread for `printf` polls
+    // for as long as the program lives, and must not keep the engines awake.
+    if args.timeout_ms > 0 {
+        driver.engines.wake();
+    }
     let entries = args.events.get(args.count as usize)?;
     let mut awaited: Vec<_> = (entries.iter())
         .map(|entry| Awaited {
@@ -190,15 +196,19 @@ fn allocate(driver: &Driver, args: &mut abi::Allocate) -> Answer {
         _ => return Err(Errno::INVALID),
     };
     if args.address == 0 {
-        return Err(unsupported(format_args!(
-            "memory without an address (the virtual memory API)"
-        )));
+        (args.handle, args.offset) = driver.memory.create_buffer(args.len, source)?;
+        return Ok(());
     }
     args.offset =
         driver
             .memory
             .allocate(args.address, args.len, source, args.flags & WRITABLE != 0)?;
     args.handle = args.address;
+    Ok(())
+}
+
+fn export_buffer(driver: &Driver, args: &mut abi::ExportBuffer) -> Answer {
+    args.fd = driver.memory.export_buffer(args.handle)?.into_raw_fd();
     Ok(())
 }
 

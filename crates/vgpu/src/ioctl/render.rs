@@ -1,4 +1,4 @@
-//! Requests on a render node, which libdrm makes while it sets up a device.
+//! Requests on a render node, which libdrm makes to set up a device and to map buffers.
 
 use super::{Request, abi, unsupported};
 use crate::driver::Driver;
@@ -9,7 +9,11 @@ pub fn serve(driver: &Driver, request: Request<'_>) -> Result<(), Errno> {
     match request.number {
         0x00 => request.answer(version),
         0x05 => request.answer(client),
+        0x09 => request.answer(|handle| driver.memory.close_buffer(*handle)),
+        0x2e => request.answer(|args| open_buffer(driver, args)),
+        0x41 => request.answer(|place| buffer_offset(driver, place)),
         0x45 => request.answer(|args| query(driver, args)),
+        0x48 => request.answer(|args| map_buffer(driver, args)),
         number => Err(unsupported(format_args!(
             "the render node request {number:#04x}"
         ))),
@@ -36,6 +40,30 @@ fn version(args: &mut abi::RenderVersion) -> Result<(), Errno> {
 fn client(args: &mut abi::RenderClient) -> Result<(), Errno> {
     args.authenticated = 1;
     Ok(())
+}
+
+fn open_buffer(driver: &Driver, args: &mut abi::OpenBuffer) -> Result<(), Errno> {
+    let foreign = || unsupported(format_args!("memory from another process or driver"));
+    args.handle = driver.memory.open_buffer(args.fd).ok_or_else(foreign)?;
+    Ok(())
+}
+
+/// The answer takes the place of the handle.
+fn buffer_offset(driver: &Driver, place: &mut u64) -> Result<(), Errno> {
+    *place = driver.memory.buffer_offset(*place as u32)?;
+    Ok(())
+}
+
+fn map_buffer(driver: &Driver, args: &mut abi::MapBuffer) -> Result<(), Errno> {
+    const WRITABLE: u32 = 1 << 2;
+    let (memory, writable) = (&driver.memory, args.flags & WRITABLE != 0);
+    match args.operation {
+        1 => memory.map_buffer(args.handle, args.address, args.skipped, args.len, writable),
+        2 => memory.unmap_buffer(args.address),
+        operation => Err(unsupported(format_args!(
+            "the operation {operation} on a buffer's addresses"
+        ))),
+    }
 }
 
 fn query(driver: &Driver, args: &mut abi::RenderQuery) -> Result<(), Errno> {

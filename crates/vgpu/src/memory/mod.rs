@@ -4,6 +4,7 @@
 //! memory only through a [`View`], and each change waits for the open views to close. So once a
 //! free has returned, a kernel that still runs gets a GPU fault, and the host does not crash.
 
+mod buffers;
 mod mapping;
 mod shared;
 mod view;
@@ -11,9 +12,10 @@ mod view;
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::ops::Range;
-use std::sync::atomic::AtomicU64;
-use std::sync::{Mutex, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
+use buffers::{Buffer, Buffers};
 use mapping::Mapping;
 pub use shared::Attributes;
 use shared::SharedPages;
@@ -47,6 +49,11 @@ pub enum Source {
     /// The program's own memory at this address.
     User(u64),
     Doorbells(Gpu),
+    /// A part of the buffer with this handle on the render node, mapped so many times.
+    Buffer {
+        handle: u32,
+        times: u32,
+    },
 }
 
 #[derive(Default)]
@@ -56,8 +63,9 @@ struct Space {
     /// The host addresses of the allocations that give the program's pages a second address.
     aliases: BTreeMap<u64, Range<u64>>,
     shared: SharedPages,
+    buffers: Buffers,
     file_len: u64,
-    vram_used: [u64; MAX_GPUS as usize],
+    vram_used: [Arc<AtomicU64>; MAX_GPUS as usize],
     /// How many allocations have been freed.
     frees: u64,
 }
@@ -68,7 +76,7 @@ struct Allocation {
     writable: bool,
     source: Source,
     mapped: Gpus,
-    _backing: Option<Mapping>,
+    backing: Option<Arc<Buffer>>,
 }
 
 impl Memory {
@@ -120,10 +128,7 @@ impl Memory {
         let pages = pages(address, len).ok_or(Errno::INVALID)?;
         let len = pages.end - pages.start;
         let mut space = self.write();
-        let last = space.allocations.range(..pages.end).next_back();
-        if last.is_some_and(|(start, other)| start + other.len > address) {
-            return Err(Errno(libc::EADDRINUSE));
-        }
+        space.check_free(&pages)?;
         let (host, offset, backing) = match source {
             Source::User(host) if os::is_mapped(host, len) => (host, host, None),
             Source::User(_) => return Err(Errno(libc::EFAULT)),
@@ -133,19 +138,12 @@ impl Memory {
                 doorbell_offset(gpu),
                 None,
             ),
-            Source::Vram(gpu) if len > VRAM_BYTES - space.vram_used[gpu.index()] => {
-                return Err(Errno::NO_MEMORY);
-            }
             Source::Vram(_) | Source::System => {
-                let offset = space.file_len;
-                let backing = Mapping::append(&self.file, offset, len)?;
-                space.file_len += len;
-                (backing.address(), offset, Some(backing))
+                let buffer = space.new_buffer(&self.file, len, source)?;
+                (buffer.mapping.address(), buffer.offset, Some(buffer))
             }
+            Source::Buffer { .. } => return Err(Errno::INVALID),
         };
-        if let Source::Vram(gpu) = source {
-            space.vram_used[gpu.index()] += len;
-        }
         if source == Source::User(host) && host != address {
             space.aliases.insert(address, host..host + len);
         }
@@ -156,19 +154,19 @@ impl Memory {
             writable,
             source,
             mapped: Gpus::default(),
-            _backing: backing,
+            backing,
         };
         space.allocations.insert(address, allocation);
         Ok(offset)
     }
 
-    pub fn free(&self, address: u64) -> Result<(), Errno> {
+    pub fn free(&self, handle: u64) -> Result<(), Errno> {
         let mut space = self.write();
-        let allocation = space.allocations.remove(&address).ok_or(Errno::INVALID)?;
-        if let Source::Vram(gpu) = allocation.source {
-            space.vram_used[gpu.index()] -= allocation.len;
+        if space.buffers.free(handle) {
+            return Ok(());
         }
-        space.aliases.remove(&address);
+        space.allocations.remove(&handle).ok_or(Errno::INVALID)?;
+        space.aliases.remove(&handle);
         space.frees += 1;
         Ok(())
     }
@@ -183,7 +181,7 @@ impl Memory {
     }
 
     pub fn free_vram(&self, gpu: Gpu) -> u64 {
-        VRAM_BYTES - self.read().vram_used[gpu.index()]
+        VRAM_BYTES - self.read().vram_used[gpu.index()].load(Ordering::Relaxed)
     }
 
     /// Changes how the GPUs share some of the program's own pages.
@@ -224,6 +222,13 @@ impl Memory {
 }
 
 impl Space {
+    fn check_free(&self, pages: &Range<u64>) -> Result<(), Errno> {
+        match self.allocations.range(..pages.end).next_back() {
+            Some((start, last)) if start + last.len > pages.start => Err(Errno(libc::EADDRINUSE)),
+            _ => Ok(()),
+        }
+    }
+
     /// Whether a GPU may reach any of these pages, which the program itself manages.
     fn reaches(&self, pages: &Range<u64>) -> bool {
         let overlaps = |host: &Range<u64>| host.start < pages.end && pages.start < host.end;
