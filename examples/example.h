@@ -56,7 +56,7 @@ struct DeviceArray {
 
 // Makes an `Example` and calls its `round`, which ends the program if a result is wrong.
 template <typename Example>
-int run(int argc, char** argv, long rounds) {
+int do_rounds(int argc, char** argv, long rounds) {
   const bool loop = argc == 2 && strcmp(argv[1], "--loop") == 0;
   char* rest = nullptr;
   if (argc == 2 && !loop) rounds = strtol(argv[1], &rest, 10);
@@ -71,22 +71,26 @@ int run(int argc, char** argv, long rounds) {
     return 1;
   }
 
-  {
-    Example example;
-    if (loop) {
-      example.round(0);
-      puts("ready");
+  Example example;
+  if (loop) {
+    example.round(0);
+    puts("ready");
+    fflush(stdout);
+    pollfd input = {0, POLLIN, 0};
+    for (unsigned round = 1; poll(&input, 1, 10) <= 0; ++round) {
+      example.round(round);
+      printf("round %u\n", round);
       fflush(stdout);
-      pollfd input = {0, POLLIN, 0};
-      for (unsigned round = 1; poll(&input, 1, 10) <= 0; ++round) {
-        example.round(round);
-        printf("round %u\n", round);
-        fflush(stdout);
-      }
-    } else {
-      for (long round = 0; round < rounds; ++round) example.round(round);
     }
+  } else {
+    for (long round = 0; round < rounds; ++round) example.round(round);
   }
-  printf("PASS: launched %ld kernels\n", kernels_launched);
   return 0;
+}
+
+template <typename Example>
+int run(int argc, char** argv, long rounds) {
+  const int status = do_rounds<Example>(argc, argv, rounds);
+  if (status == 0) printf("PASS: launched %ld kernels\n", kernels_launched);
+  return status;
 }

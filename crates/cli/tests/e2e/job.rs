@@ -27,15 +27,22 @@ pub fn hip_program(source: impl AsRef<Path>) -> PathBuf {
     toolchain.hip_program(source, &[toolchain.arch()], &[])
 }
 
+/// ROCm 6 or later for `arch`: the usual toolchain if it is one, and else ROCm 7.
+pub fn recent_toolchain(arch: &str) -> &'static Toolchain {
+    Toolchain::for_arch(if arch == "gfx90a" { "gfx942" } else { arch })
+}
+
 pub fn workload() -> PathBuf {
     hip_program(program_source("workload.hip"))
 }
 
 pub fn sim(program: impl AsRef<OsStr>) -> Command {
+    sim_on(Toolchain::get().arch(), program)
+}
+
+pub fn sim_on(arch: &str, program: impl AsRef<OsStr>) -> Command {
     let mut command = wavetap();
-    command
-        .args(["sim", "--gpu", Toolchain::get().arch(), "--"])
-        .arg(program);
+    command.args(["sim", "--gpu", arch, "--"]).arg(program);
     command
 }
 

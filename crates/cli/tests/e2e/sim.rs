@@ -13,7 +13,7 @@ use wavetap_devkit::{Child, Finished, Toolchain, Version, c_program, real_gpu, r
 const HIP_SOURCE: &str = "crates/cli/tests/programs/sim_hip.hip";
 const NODES: &str = "/sys/devices/virtual/kfd/kfd/topology/nodes";
 
-fn archs() -> Vec<&'static str> {
+pub fn archs() -> Vec<&'static str> {
     let all = ["gfx942", "gfx90a"].into_iter();
     all.filter(|arch| Toolchain::get().supports(arch)).collect()
 }
@@ -62,12 +62,14 @@ fn queue_case_with(options: &[&str], case: &str) -> Finished {
 
 /// Runs a program that must pass. Returns its output, and how often the GPU's log has each of its
 /// own kernels with each grid.
-fn run_logged(command: &mut Command) -> (Finished, BTreeMap<String, usize>) {
+pub fn run_logged(command: &mut Command) -> (Finished, BTreeMap<String, usize>) {
     let log = tempfile::NamedTempFile::new().unwrap();
     let finished = run(command.env("WAVETAP_SIM_LOG", log.path())).assert_success();
-    // ROCm 7 says so of HIP's own signals.
-    let is_leak = |line: &str| line.starts_with("Warning: Resource leak detected");
-    assert!(finished.stderr.lines().all(is_leak), "{}", finished.stderr);
+    // ROCm 7 warns that HIP leaks signals, and that it releases a buffer that it could not create.
+    let is_hips = |line: &str| {
+        line.starts_with("Warning: Resource leak detected") || line.contains("VMemoryHandleRelease")
+    };
+    assert!(finished.stderr.lines().all(is_hips), "{}", finished.stderr);
     let mut counts = BTreeMap::new();
     for line in fs::read_to_string(log.path()).unwrap().lines() {
         let (_pid, dispatch) = line.split_once(' ').unwrap();
@@ -93,7 +95,7 @@ fn check_hip_case(case: &str, output: &str, kernels: usize) {
 /// Checks that the GPU made one report, and that the runtime then aborted, or HIP 7 returned an
 /// error. Returns the report.
 #[track_caller]
-fn fault_report(finished: &Finished) -> &str {
+pub fn fault_report(finished: &Finished) -> &str {
     assert_eq!(finished.stderr.matches("wavetap sim: fault").count(), 1);
     let (stderr, status) = (&finished.stderr, finished.status);
     let (report, _) = match stderr.split_once("\nMemory access fault by GPU node-1") {
@@ -102,7 +104,7 @@ fn fault_report(finished: &Finished) -> &str {
             parts
         }
         None => {
-            assert!(Toolchain::get().version() >= Version(7, 0) && status.code() == Some(1));
+            assert_eq!(status.code(), Some(1));
             let error = "\nFAIL: hipDeviceSynchronize(): an illegal memory access";
             stderr.split_once(error).unwrap()
         }
@@ -209,8 +211,7 @@ fn fills_and_linear_and_rectangular_copies_move_the_right_bytes() {
 
 #[test]
 fn kernels_reach_managed_and_registered_memory() {
-    let has_managed = Toolchain::get().version() < Version(7, 0);
-    check_hip_case("host_memory", "", 1 + usize::from(has_managed));
+    check_hip_case("host_memory", "", 2);
     // Without shared virtual memory, registered memory has another address on the GPU.
     run_logged(
         hip_case(&["--gpu", Toolchain::get().arch()], "host_memory").env("HSA_USE_SVM", "0"),

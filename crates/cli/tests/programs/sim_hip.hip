@@ -165,10 +165,7 @@ static void copies() {
 
 static void host_memory() {
   const int count = 5000;
-  int* alias;
-  // HIP 7 builds managed memory on the virtual memory API, which the virtual GPU lacks.
-#if HIP_VERSION_MAJOR < 7
-  int* managed;
+  int *alias, *managed;
   CHECK(hipMallocManaged(&managed, count * sizeof(int)));
   memcpy(managed, numbers(count).data(), count * sizeof(int));
   CHECK(hipMemPrefetchAsync(managed, count * sizeof(int), 0, nullptr));
@@ -176,7 +173,6 @@ static void host_memory() {
   CHECK(hipDeviceSynchronize());
   expect_affine(managed, count, 2, 5);
   CHECK(hipFree(managed));
-#endif
 
   auto values = numbers(count);
   CHECK(hipHostRegister(values.data(), count * sizeof(int), hipHostRegisterMapped));
