@@ -12,9 +12,30 @@ What the virtual GPU executes. It decodes and prints every opcode that LLVM 22 k
 and gfx950. A wave that reaches one that is not executed stops its dispatch with a fault, which shows the
 instruction and its address. Nothing is skipped.
 
-The tests run compiled kernels and compare them with the same source compiled for the host. They reach
-the instructions that the compiler emits for those kernels, not all that are listed here. Nothing has been
-compared with a real GPU.
+It executes the compute instructions. What is [left out](#not-executed) serves images, graphics, debuggers
+and trap handlers, with two exceptions that compilers do not emit: `s_setvskip`, and `v_mfma_ld_scale_b32`
+apart from the product that it scales.
+
+## How it is checked
+
+Nothing has been compared with a real GPU. Each test runs at every SIMD level that the host has.
+
+| Instructions | Compared with |
+| --- | --- |
+| Those that the compiler emits for the kernels in `crates/sim/tests/kernels` | The same source compiled for the host |
+| Every `v_mfma` and `v_smfmac` | NumPy's matrix product |
+| Conversions of bf16 and of the 8-, 6- and 4-bit formats | `ml_dtypes` |
+| Rounding modes | The host's floating-point unit |
+
+The following rest on the text of AMD's ISA guides alone. Their tests, in `crates/sim/tests/registers`, restate
+that text in NumPy, so they would share a misreading:
+
+- Which lane holds which element of a matrix, and what `cbsz`, `abid`, `blgp` and the scales select.
+- Which bytes a conversion reads and writes, stochastic rounding, `FP16_OVFL` and `DX10_CLAMP`.
+- Swizzled and typed buffers, their limits, loads to LDS, and scalar stores and atomics.
+- The LDS instructions that append, exchange twice, wrap, add the lane's number or transpose. For
+  `ds_read_b96_tr_b6` the order of the lanes is that of AMD's rocjitsu emulator.
+- `v_permlane*_swap`, `v_prng`, the sums of differences, `clamp` on integers, and the forking branches.
 
 ## Differences from hardware
 
@@ -22,13 +43,14 @@ compared with a real GPU.
 | --- | --- |
 | Timing | Is not modelled. Loads complete at once, so a missing `s_waitcnt` or `s_nop` goes unnoticed |
 | Approximate maths | `v_rcp`, `v_rsq`, `v_sqrt`, `v_exp`, `v_log`, `v_sin` and `v_cos` use the host's arithmetic. The last bits can differ, as can the payload of a NaN |
-| Floating-point modes | Rounds to nearest, and flushes single-precision denormals on request. Arithmetic in another mode faults |
+| Floating-point modes | Follows the rounding and denormal modes of `MODE`. Approximate maths and dot products always round to nearest, and atomics also keep denormals. It always behaves as with `IEEE` set, except that `omod` applies |
+| Matrix products | Add one product at a time in order of k, rounding each sum to the result's type. Hardware groups them differently, so the last bits can differ |
 | LDS and private memory | An access beyond the dispatch's size faults. Sizes are first rounded up to 512 bytes of LDS and 16 bytes for each work-item |
 | Limits | 1,024 work-items and 64 KiB of LDS for a workgroup; 128 KiB of private memory for a work-item |
-| Buffer instructions | Serve linear buffers and private memory. Other swizzled buffers fault |
-| Hardware registers | `s_getreg_b32` reads `MODE`, `SH_MEM_BASES`, and 0 from `HW_ID` and `XCC_ID`. `s_setreg` writes `MODE` |
+| Hardware registers | `s_getreg_b32` reads `MODE`, `STATUS`, `TRAPSTS`, `SH_MEM_BASES`, `HW_ID` and `XCC_ID`. `s_setreg` writes `MODE` and `TRAPSTS`, where no exception is ever recorded. `HW_ID` deals workgroups to four shader engines in turn, and their waves to four SIMDs; `XCC_ID` is 0 |
+| Code that changes | Is not seen by a dispatch in flight, even after `s_icache_inv` |
 | Messages and traps | `s_sendmsg` sends `MSG_INTERRUPT`. Every `s_trap` is a fault |
-| Forms that fault | The `lds` and `gds` modifiers; `src_vccz` and `src_execz` as operands; `clamp` on integer instructions other than sums, differences and dot products; `op_sel` and `neg` on dot products; the rotating and FFT modes of `ds_swizzle_b32` |
+| Forms that fault | The `gds` modifier, outside `ds_gws`; `clamp` on `v_dot*c` of integers; `clamp` and `omod` on `v_cvt_pk_bf16_f32`; `neg` on packed integers; `op_sel` on dot products of four or eight elements; typed access to private memory |
 ";
 
 /// The targets that have a mnemonic, by whether it is executed.
@@ -112,7 +134,9 @@ fn family(opcode: &Opcode) -> &'static str {
 fn plainest(opcode: &Opcode, target: Target) -> Instruction {
     let (form, layout) = (opcode.form, opcode.form.encoding.layout());
     let operands = form.slots.iter().filter_map(|slot| match slot.kind {
-        Kind::Source if slot.field == Field::Src0 => Some((slot.field, 256)),
+        Kind::Source if slot.field == Field::Src0 || family(opcode) == "Matrix" => {
+            Some((slot.field, 256))
+        }
         Kind::HardwareRegister | Kind::Message => Some((slot.field, 1)),
         _ => None,
     });

@@ -37,11 +37,6 @@ pub enum FaultKind {
     Register { register: u32, allocated: u32 },
     #[error("atomic operation on private memory")]
     PrivateAtomic,
-    #[error(
-        "the virtual GPU does not compute in floating-point mode {mode:#04x}: it rounds to nearest, \
-         and flushes only single-precision denormals"
-    )]
-    FloatMode { mode: u8 },
     #[error("it waits for the whole grid, but was not launched as a cooperative kernel")]
     NoWaveSync,
     #[error("illegal instruction")]

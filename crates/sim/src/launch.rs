@@ -154,6 +154,11 @@ impl Plan {
         let descriptor = &self.descriptor;
         wave.scalars = self.scalars;
         wave.mode = descriptor.mode();
+        let axes = id.into_iter().zip(self.groups()).rev();
+        let group = axes.fold(0u32, |outer, (id, count)| {
+            outer.wrapping_mul(count).wrapping_add(id)
+        });
+        wave.hardware_id = crate::system::hardware_id(group, self.waves(id) as u32, number);
         wave.vectors
             .resize(descriptor.vgprs() as usize, Lanes::ZERO);
         wave.private.reset(

@@ -4,10 +4,17 @@
 //! of three memories: the device's, the workgroup's LDS, or the wave's private memory.
 
 mod atomic;
+mod buffer;
+pub mod direct;
+pub mod lds;
 mod lower;
 mod private;
+pub mod scalar;
+pub mod typed;
 mod window;
 
+pub use buffer::SCRATCH_DESCRIPTOR;
+use buffer::{Buffer, Places};
 pub use lower::lower;
 pub use private::Private;
 pub use window::AddressSpace;
@@ -17,15 +24,6 @@ use crate::fault::{Access, FaultKind};
 use crate::lanes::{self, LANES, Lanes, join, split};
 use crate::vector::Part;
 use crate::wave::{Source, Wave, pseudo};
-
-/// The buffer descriptor that a kernel is given for its private memory: base 0, swizzled, with the
-/// lane's number as the index, a stride of 64 lanes and no limit.
-pub const SCRATCH_DESCRIPTOR: [u32; 4] = [0, SWIZZLED, !0, ADD_LANE | 3 << 21];
-
-/// A bit of a buffer descriptor's second dword.
-const SWIZZLED: u32 = 1 << 31;
-/// A bit of its fourth.
-const ADD_LANE: u32 = 1 << 23;
 
 pub struct MemoryOp {
     address: Address,
@@ -209,31 +207,33 @@ impl MemoryOp {
                 index,
                 vector,
             } => {
-                let [low, second, records, flags] =
-                    [0, 1, 2, 3].map(|dword| wave.scalar(resource + dword));
-                let base = join(low, second & 0xffff) + u64::from(wave.uniform(base) as u32);
-                match (second & SWIZZLED != 0, flags & ADD_LANE != 0) {
+                let buffer = Buffer::read(wave, resource, wave.uniform(base) as u32).untyped();
+                if buffer.is_private() && index.is_none() {
                     // The base counts the bytes of all lanes together.
-                    (true, true) if index.is_none() => {
-                        displace(
-                            &mut address[0],
-                            optional(vector),
-                            (base / LANES as u64) as u32,
-                        );
-                        private = exec;
+                    displace(
+                        &mut address[0],
+                        optional(vector),
+                        (buffer.base / LANES as u64) as u32,
+                    );
+                    private = exec;
+                } else {
+                    let mut offsets = Lanes::ZERO;
+                    displace(&mut offsets, optional(vector), 0);
+                    let places = Places {
+                        index: index.map(|register| &wave.vectors[register]),
+                        offsets: &offsets,
+                        exec,
+                    };
+                    let Some(inside) = buffer.wholly_inside(places, request.bytes) else {
+                        return buffer.access(request, places, shared, rows);
+                    };
+                    add(address, &offsets, &Lanes::ZERO, buffer.base);
+                    global = inside;
+                    if inside != exec {
+                        for row in &mut rows[..request.bytes.div_ceil(4) as usize] {
+                            row.merge(&Lanes::ZERO, !inside);
+                        }
                     }
-                    (false, false) => {
-                        let mut offsets = Lanes::ZERO;
-                        displace(&mut offsets, optional(vector), 0);
-                        let buffer = Buffer {
-                            base,
-                            stride: second >> 16 & 0x3fff,
-                            records,
-                        };
-                        let index = index.map(|register| &wave.vectors[register]);
-                        return buffer.access(request, index, offsets, exec, shared, rows);
-                    }
-                    _ => return Err(FaultKind::Unsupported),
                 }
             }
         }
@@ -258,6 +258,19 @@ fn add(sum: &mut [Lanes; 2], low: &Lanes, high: &Lanes, addend: u64) {
 }
 
 impl Shared<'_, '_> {
+    /// One copy of [`Shared::serve`] for all the rare instructions.
+    #[inline(never)]
+    fn serve_rare(
+        &mut self,
+        request: Request,
+        address: &[Lanes; 2],
+        global: u64,
+        lds: u64,
+        rows: &mut [Lanes],
+    ) -> Result<(), FaultKind> {
+        self.serve(request, address, global, lds, rows)
+    }
+
     /// Serves the lanes of `lds` at once, then those of `global` one region at a time.
     #[inline(always)]
     fn serve(
@@ -315,52 +328,6 @@ impl Shared<'_, '_> {
                 });
             }
             lds = 0;
-        }
-        Ok(())
-    }
-}
-
-/// A linear buffer in global memory.
-struct Buffer {
-    base: u64,
-    stride: u32,
-    /// The limit: in records for an access with an index, otherwise in bytes.
-    records: u32,
-}
-
-impl Buffer {
-    /// Beyond the limit a load gives zero and a store does nothing. Programs rely on that.
-    #[inline(never)]
-    fn access(
-        &self,
-        request: Request,
-        index: Option<&Lanes>,
-        offsets: Lanes,
-        exec: u64,
-        shared: &mut Shared,
-        rows: &mut [Lanes],
-    ) -> Result<(), FaultKind> {
-        // The dwords of a load or a store are checked one by one.
-        let (pieces, bytes) = match request.action {
-            Action::Atomic(_) => (1, request.bytes),
-            _ => (request.bytes.div_ceil(4), request.bytes.min(4)),
-        };
-        for piece in 0..pieces {
-            let (mut address, mut inside) = ([Lanes::ZERO; 2], 0);
-            for lane in lanes::active(exec) {
-                let offset = u64::from(offsets[lane]) + u64::from(4 * piece);
-                let record = index
-                    .filter(|_| self.stride != 0)
-                    .map(|index| u64::from(index[lane]));
-                inside |= u64::from(record.unwrap_or(offset) < self.records.into()) << lane;
-                [address[0][lane], address[1][lane]] =
-                    split(self.base + offset + record.unwrap_or(0) * u64::from(self.stride));
-            }
-            let rows = &mut rows[piece as usize..];
-            shared.serve(Request { bytes, ..request }, &address, inside, 0, rows)?;
-            for row in &mut rows[..bytes.div_ceil(4) as usize] {
-                row.merge(&Lanes::ZERO, !inside);
-            }
         }
         Ok(())
     }

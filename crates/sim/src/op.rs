@@ -1,6 +1,6 @@
 //! Instructions in the form in which they run: operands resolved, semantics chosen.
 
-use wavetap_isa::{Encoding, Field, Instruction, Operand, register};
+use wavetap_isa::{Encoding, Field, Instruction, Operand, Unit, register};
 
 use crate::fault::FaultKind;
 use crate::fork;
@@ -79,7 +79,7 @@ impl Op {
         if let Some(op) = control(instruction, address, allocation)? {
             return Ok(op);
         }
-        if let Some(op) = fork::lower(instruction, address, allocation)? {
+        if let Some(op) = rare(instruction, address, allocation)? {
             return Ok(Op::Rare(op));
         }
         if let Some(op) = SystemOp::lower(instruction, address, allocation)? {
@@ -116,6 +116,26 @@ impl Op {
     }
 }
 
+fn rare(
+    instruction: &Instruction,
+    address: u64,
+    allocation: Allocation,
+) -> Result<Option<Box<dyn Rare>>, FaultKind> {
+    match instruction.unit() {
+        Unit::Control => fork::lower(instruction, address, allocation),
+        Unit::VectorAlu => vector::rare::lower(instruction, allocation),
+        Unit::ScalarMemory => memory::scalar::lower(instruction),
+        Unit::Lds => memory::lds::lower(instruction, allocation),
+        Unit::VectorMemory if instruction.name().contains("_format_") => {
+            memory::typed::lower(instruction, allocation).map(Some)
+        }
+        Unit::VectorMemory if instruction.bypasses_registers() => {
+            memory::direct::lower(instruction, allocation).map(Some)
+        }
+        _ => Ok(None),
+    }
+}
+
 fn control(
     instruction: &Instruction,
     address: u64,
@@ -132,8 +152,22 @@ fn control(
         )
     };
     Ok(Some(match instruction.name() {
-        "s_nop" | "v_nop" | "ds_nop" | "s_waitcnt" | "s_setprio" | "s_wakeup" | "s_ttracedata"
-        | "s_incperflevel" | "s_decperflevel" => Op::Nothing,
+        "s_nop"
+        | "v_nop"
+        | "ds_nop"
+        | "s_waitcnt"
+        | "s_setprio"
+        | "s_wakeup"
+        | "s_ttracedata"
+        | "s_incperflevel"
+        | "s_decperflevel"
+        | "v_clrexcp"
+        | "s_atc_probe"
+        | "s_atc_probe_buffer"
+        | "s_dcache_discard"
+        | "s_dcache_discard_x2" => Op::Nothing,
+        // No debugger is attached.
+        name if name.starts_with("s_cbranch_cdbg") => Op::Nothing,
         "s_branch" => branch(Condition::Always),
         "s_cbranch_scc0" => branch(Condition::Zero(pseudo::SCC, true)),
         "s_cbranch_scc1" => branch(Condition::Zero(pseudo::SCC, false)),

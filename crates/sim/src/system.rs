@@ -13,6 +13,18 @@ const CYCLES_PER_TICK: u64 = 21;
 
 const MSG_INTERRUPT: u32 = 1;
 
+const STATUS_VALID: u32 = 1 << 16;
+
+/// The value of `HW_ID` for a wave of the workgroup that starts as number `group`.
+///
+/// Workgroups go to four shader engines in turn, each with one compute unit, and their waves go to
+/// its four SIMDs in turn.
+pub fn hardware_id(group: u32, waves: u32, wave: u32) -> u32 {
+    let (engine, simd) = (group % 4, wave % 4);
+    let slot = (group / 4 % 8 * waves.div_ceil(4) + wave / 4) % 8;
+    engine << 13 | simd << 4 | slot
+}
+
 pub enum SystemOp {
     Load {
         dst: u8,
@@ -38,7 +50,9 @@ pub enum SystemOp {
         register: HardwareRegister,
         bits: Bits,
     },
-    SetMode {
+    /// `MODE`, or else `TRAPSTS`.
+    SetRegister {
+        is_mode: bool,
         from: Source,
         bits: Bits,
     },
@@ -61,8 +75,13 @@ pub enum SystemOp {
 pub enum HardwareRegister {
     Mode,
     Apertures,
-    /// Where the wave runs. They all run in the first slot of the first compute unit.
+    Status,
+    /// Where the wave runs.
     Place,
+    /// Which die it runs on. There is one.
+    Die,
+    /// `TRAPSTS`. It keeps what is written, and no instruction raises an exception in it.
+    Exceptions,
 }
 
 /// The part of a hardware register that an instruction names.
@@ -100,9 +119,9 @@ impl SystemOp {
                 register_offset: register(Field::Imm).map_or(Source::Constant(0), Source::Scalar),
                 polls: instruction.has(Field::Glc),
             },
-            "s_dcache_inv" | "s_dcache_inv_vol" | "s_dcache_wb" | "s_dcache_wb_vol"
-            | "buffer_wbl2" | "buffer_inv" | "buffer_invl2" | "buffer_wbinvl1"
-            | "buffer_wbinvl1_vol" => SystemOp::Fence,
+            "s_icache_inv" | "s_dcache_inv" | "s_dcache_inv_vol" | "s_dcache_wb"
+            | "s_dcache_wb_vol" | "buffer_wbl2" | "buffer_inv" | "buffer_invl2"
+            | "buffer_wbinvl1" | "buffer_wbinvl1_vol" => SystemOp::Fence,
             "s_memtime" => SystemOp::Clock {
                 dst: register(Field::Data)?,
                 per_tick: CYCLES_PER_TICK,
@@ -120,15 +139,19 @@ impl SystemOp {
                 dst: register(Field::Dst)?,
                 register: match immediate & 63 {
                     1 => HardwareRegister::Mode,
-                    4 | 20 => HardwareRegister::Place,
+                    2 => HardwareRegister::Status,
+                    3 => HardwareRegister::Exceptions,
+                    4 => HardwareRegister::Place,
                     15 => HardwareRegister::Apertures,
+                    20 => HardwareRegister::Die,
                     _ => return Err(FaultKind::Unsupported),
                 },
                 bits,
             },
-            "s_setreg_b32" | "s_setreg_imm32_b32" if immediate & 63 == 1 => {
+            "s_setreg_b32" | "s_setreg_imm32_b32" if matches!(immediate & 63, 1 | 3) => {
                 let value = instruction.operands().last().map(|(_, operand)| operand);
-                SystemOp::SetMode {
+                SystemOp::SetRegister {
+                    is_mode: immediate & 63 == 1,
                     from: source(value, Type::Bits32)?,
                     bits,
                 }
@@ -206,13 +229,30 @@ impl SystemOp {
                     HardwareRegister::Apertures => {
                         top(pseudo::SHARED_BASE) << 16 | top(pseudo::PRIVATE_BASE)
                     }
-                    HardwareRegister::Place => 0,
+                    HardwareRegister::Status => {
+                        let zero = |pair| u32::from(wave.pair(pair) == 0);
+                        STATUS_VALID
+                            | zero(register::VCC) << 10
+                            | zero(register::EXEC) << 9
+                            | u32::from(wave.scc())
+                    }
+                    HardwareRegister::Exceptions => wave.scalar(pseudo::EXCEPTIONS),
+                    HardwareRegister::Place => wave.hardware_id,
+                    HardwareRegister::Die => 0,
                 };
                 wave.set_scalar(dst, (value & bits.mask) >> bits.shift);
             }
-            SystemOp::SetMode { from, bits } => {
-                wave.mode =
-                    wave.mode & !bits.mask | (wave.uniform(from) as u32) << bits.shift & bits.mask;
+            SystemOp::SetRegister {
+                is_mode,
+                from,
+                bits,
+            } => {
+                let new = (wave.uniform(from) as u32) << bits.shift & bits.mask;
+                let register = match is_mode {
+                    true => &mut wave.mode,
+                    false => &mut wave.scalars[usize::from(pseudo::EXCEPTIONS)],
+                };
+                *register = *register & !bits.mask | new;
                 if wave.mode & mode::SKIP_VECTOR != 0 {
                     return Err(FaultKind::Unsupported);
                 }

@@ -4,21 +4,28 @@
 //! its function runs on all 64 lanes, active or not; and the active lanes are written back. So a
 //! function knows nothing of encodings, and SDWA, DPP and packing work for all of them.
 
+mod convert;
 mod cross_lane;
 mod divide;
 mod float;
 mod function;
 mod integer;
 mod lower;
+mod modes;
 mod modifier;
+mod packing;
+pub mod rare;
 mod real;
+mod saturating;
 
 pub use cross_lane::CrossLaneOp;
 use cross_lane::Dpp;
 use function::{Arguments, Body, Function, MAX_PARAMETERS, Results};
 pub use lower::lower;
+use modes::Unusual;
+pub use modes::flush_denormals;
+pub use modifier::Part;
 use modifier::{Incoming, Outgoing};
-pub use modifier::{Part, flush_denormals};
 pub use real::{max as float_max, min as float_min};
 use wavetap_isa::register;
 
@@ -30,6 +37,8 @@ use crate::wave::{Allocation, Source, Type, Wave, mode};
 pub struct VectorOp {
     body: Box<dyn Body>,
     parameters: usize,
+    /// Its function's.
+    name: &'static str,
     operands: Operands,
     /// The second half of a packed instruction.
     high: Option<Box<Operands>>,
@@ -85,8 +94,8 @@ impl Workspace {
 struct Pass<'a> {
     op: &'a VectorOp,
     halves: [Option<&'a Operands>; 2],
-    /// The bits of MODE that say which denormals are flushed.
-    flushing: u32,
+    body: &'a dyn Body,
+    unusual: Unusual,
     simd: Simd,
 }
 
@@ -97,16 +106,16 @@ impl VectorOp {
         high: Option<Operands>,
         dpp: Option<Dpp>,
     ) -> VectorOp {
-        let mut types = function.parameters.iter().chain(&function.value);
-        let is_float = types.any(|holds| holds.is_float());
+        let clamps = operands.output.is_some_and(|output| output.modifiers.clamp);
         VectorOp {
             plain: dpp.is_none() && operands.is_plain() && high.iter().all(Operands::is_plain),
+            modes: mode::INDEXING | modes::bearing_on(&function, clamps),
+            name: function.name,
             body: function.body,
             parameters: function.parameters.len(),
             operands,
             high: high.map(Box::new),
             dpp: dpp.map(Box::new),
-            modes: mode::INDEXING | if is_float { mode::FLOAT } else { 0 },
         }
     }
 
@@ -117,7 +126,7 @@ impl VectorOp {
         workspace: &mut Workspace,
         simd: Simd,
     ) -> Result<(), FaultKind> {
-        let unusual_modes = (wave.mode ^ mode::IEEE_FLOAT) & self.modes;
+        let unusual_modes = (wave.mode ^ mode::USUAL) & self.modes;
         if !self.plain || unusual_modes != 0 {
             return self.run_modified(unusual_modes, wave, workspace, simd);
         }
@@ -125,7 +134,8 @@ impl VectorOp {
         Pass {
             op: self,
             halves,
-            flushing: 0,
+            body: &*self.body,
+            unusual: Unusual::NONE,
             simd,
         }
         .run::<true>(wave, workspace);
@@ -140,12 +150,11 @@ impl VectorOp {
         workspace: &mut Workspace,
         simd: Simd,
     ) -> Result<(), FaultKind> {
-        let flushing = unusual_modes & (mode::KEEP_SINGLE_INPUTS | mode::KEEP_SINGLE_RESULTS);
-        if unusual_modes & mode::FLOAT != flushing {
-            return Err(FaultKind::FloatMode {
-                mode: wave.mode as u8,
-            });
-        }
+        let unusual = Unusual(unusual_modes);
+        let directed = unusual
+            .has(mode::ROUNDING)
+            .then(|| unusual.directed(self.name))
+            .flatten();
         let mut halves = [Some(&self.operands), self.high.as_deref()];
         let mut displaced;
         if unusual_modes & mode::INDEXING != 0 {
@@ -158,7 +167,10 @@ impl VectorOp {
         let pass = Pass {
             op: self,
             halves,
-            flushing,
+            body: directed
+                .as_ref()
+                .map_or(&*self.body, |function| &*function.body),
+            unusual,
             simd,
         };
         simd.run(
@@ -182,9 +194,9 @@ impl Pass<'_> {
         let written = self.compute::<PLAIN>(low, wave, &mut workspace.sources, low_results);
         if let Some(high) = high {
             self.compute::<PLAIN>(high, wave, &mut workspace.sources, high_results);
-            high.write::<PLAIN>(high_results, written, self.flushing, wave);
+            high.write::<PLAIN>(high_results, written, self.unusual, wave);
         }
-        low.write::<PLAIN>(low_results, written, self.flushing, wave);
+        low.write::<PLAIN>(low_results, written, self.unusual, wave);
     }
 
     /// Gives the lanes to write.
@@ -205,8 +217,7 @@ impl Pass<'_> {
             }
             let input = &operands.inputs[index];
             let wide = usize::from(input.holds.is_wide());
-            let flushes =
-                self.flushing & mode::KEEP_SINGLE_INPUTS != 0 && input.holds == Type::Single;
+            let flushes = self.unusual.flushes_input(input.holds);
             let untouched = PLAIN || input.is_plain() && dpp.is_none() && !flushes;
             match input.from {
                 Source::Vector(first) if untouched => {
@@ -222,12 +233,12 @@ impl Pass<'_> {
                 }
                 input.modifiers.apply(rows, input.holds);
                 if flushes {
-                    flush_denormals(&mut rows[0]);
+                    modes::flush_source(rows, input.holds);
                 }
             }
             arguments[index] = [&rows[0], &rows[1]];
         }
-        self.op.body.run(self.simd, &arguments, results);
+        self.body.run(self.simd, &arguments, results);
         written
     }
 }
@@ -269,7 +280,7 @@ impl Operands {
         &self,
         results: &mut Results,
         lanes: u64,
-        flushing: u32,
+        unusual: Unusual,
         wave: &mut Wave,
     ) {
         if let Some(Output {
@@ -280,10 +291,7 @@ impl Operands {
         {
             let rows = &mut results.value;
             if !PLAIN {
-                modifiers.apply(rows, holds, &wave.vectors[register]);
-                if flushing & mode::KEEP_SINGLE_RESULTS != 0 && holds == Type::Single {
-                    flush_denormals(&mut rows[0]);
-                }
+                modifiers.apply(rows, holds, &wave.vectors[register], unusual);
             }
             wave.vectors[register].merge(&rows[0], lanes);
             if holds.is_wide() {

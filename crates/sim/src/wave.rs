@@ -15,16 +15,23 @@ pub mod pseudo {
     pub const SCC: u8 = 136;
     /// Takes the result of an instruction that has no destination.
     pub const DISCARD: u8 = 138;
+    /// `TRAPSTS`, which only `s_getreg` and `s_setreg` reach.
+    pub const EXCEPTIONS: u8 = 144;
 }
 
 /// The bits of the MODE register.
 pub mod mode {
-    /// Rounding, then denormals, each for single and then for half and double precision.
-    pub const FLOAT: u32 = 0xff;
-    /// Round to nearest even, and keep denormals: what the host does.
-    pub const IEEE_FLOAT: u32 = 0xf0;
+    /// Round to nearest even and keep denormals, as the host does, and clamp a NaN to zero.
+    pub const USUAL: u32 = 0xf0 | CLAMP_NAN;
+    /// Two bits for single precision, then two for half and double.
+    pub const ROUNDING: u32 = 0xf;
+    pub const SINGLE_ROUNDING: u32 = 3;
     pub const KEEP_SINGLE_INPUTS: u32 = 1 << 4;
     pub const KEEP_SINGLE_RESULTS: u32 = 1 << 5;
+    /// `DX10_CLAMP`.
+    pub const CLAMP_NAN: u32 = 1 << 8;
+    /// `FP16_OVFL`. It holds for the 8-bit formats too.
+    pub const SATURATE_HALVES: u32 = 1 << 23;
     pub const INDEXING: u32 = 1 << 27;
     pub const SKIP_VECTOR: u32 = 1 << 28;
 }
@@ -39,6 +46,8 @@ pub struct Wave {
     pub mode: u32,
     /// While it waits at a barrier of the whole grid: which opening lets it pass.
     pub awaited_opening: Option<u64>,
+    /// What `HW_ID` reads.
+    pub hardware_id: u32,
 }
 
 /// An operand, resolved to a place in a [`Wave`].
@@ -47,6 +56,8 @@ pub enum Source {
     Constant(u64),
     Scalar(u8),
     Vector(usize),
+    /// 1 if the scalar pair is zero: VCCZ and EXECZ.
+    IsZero(u8),
 }
 
 /// What an operand holds. It decides the bits of a constant and the meaning of modifiers.
@@ -85,6 +96,7 @@ impl Default for Wave {
             private: Private::default(),
             mode: 0,
             awaited_opening: None,
+            hardware_id: 0,
         }
     }
 }
@@ -134,6 +146,16 @@ impl Wave {
             Source::Constant(value) => value,
             Source::Scalar(first) => self.pair(first),
             Source::Vector(register) => self.vectors[register][0].into(),
+            Source::IsZero(first) => (self.pair(first) == 0).into(),
+        }
+    }
+
+    /// One dword of a source, as one lane sees it. A constant stands for each dword.
+    pub fn dword(&self, source: Source, index: usize, lane: usize) -> u32 {
+        match source {
+            Source::Vector(first) => self.vectors[first + index][lane],
+            Source::Scalar(first) => self.scalar(first.wrapping_add(index as u8)),
+            _ => self.uniform(source) as u32,
         }
     }
 }
@@ -200,9 +222,9 @@ impl Allocation {
                 State::PrivateBase => pseudo::PRIVATE_BASE,
                 State::PrivateLimit => pseudo::PRIVATE_LIMIT,
                 State::Scc => pseudo::SCC,
-                State::Vccz | State::Execz | State::ExitingWave => {
-                    return Err(FaultKind::Unsupported);
-                }
+                State::Vccz => return Ok(Source::IsZero(register::VCC)),
+                State::Execz => return Ok(Source::IsZero(register::EXEC)),
+                State::ExitingWave => return Err(FaultKind::Unsupported),
             }),
             Operand::Off => Source::Constant(0),
         })

@@ -1,8 +1,10 @@
 //! Global wave sync (GWS): the barriers on which the workgroups of a cooperative launch meet.
+//!
+//! Each can serve as a semaphore instead.
 
 use std::sync::Mutex;
 
-use wavetap_isa::{Field, Instruction, Operand, register};
+use wavetap_isa::{Field, Instruction, register};
 
 use crate::code::lock;
 use crate::device::Device;
@@ -16,7 +18,7 @@ pub struct WaveSync(Mutex<[Barrier; BARRIERS]>);
 
 #[derive(Clone, Copy, Default)]
 struct Barrier {
-    /// How many more waves will wait before one opens it.
+    /// How many more waves will wait before one opens it. As a semaphore, how many may pass.
     to_wait: u32,
     openings: u64,
 }
@@ -27,12 +29,21 @@ impl Default for WaveSync {
     }
 }
 
-/// `ds_gws_init` or `ds_gws_barrier`.
 pub struct WaveSyncOp {
-    arrives: bool,
-    /// The vector register that holds the number of waves, less one.
-    count: usize,
+    action: Action,
+    /// The vector register that holds a count: for a barrier, the number of waves less one.
+    count: Option<usize>,
     offset: u32,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Action {
+    Set,
+    Arrive,
+    Acquire,
+    /// Lets as many pass as the count says, or else one.
+    Release,
+    ReleaseWaiting,
 }
 
 impl WaveSyncOp {
@@ -41,15 +52,18 @@ impl WaveSyncOp {
         instruction: &Instruction,
         allocation: Allocation,
     ) -> Result<Option<WaveSyncOp>, FaultKind> {
-        let arrives = match instruction.name() {
-            "ds_gws_init" => false,
-            "ds_gws_barrier" => true,
+        let action = match instruction.name() {
+            "ds_gws_init" => Action::Set,
+            "ds_gws_barrier" => Action::Arrive,
+            "ds_gws_sema_p" => Action::Acquire,
+            "ds_gws_sema_v" | "ds_gws_sema_br" => Action::Release,
+            "ds_gws_sema_release_all" => Action::ReleaseWaiting,
             _ => return Ok(None),
         };
-        let count = instruction.operand(Field::Address).unwrap_or(Operand::Off);
+        let count = instruction.operand(Field::Address);
         Ok(Some(WaveSyncOp {
-            arrives,
-            count: allocation.vector(count)?,
+            action,
+            count: count.map(|count| allocation.vector(count)).transpose()?,
             offset: instruction.offset() as u32,
         }))
     }
@@ -61,18 +75,27 @@ impl WaveSyncOp {
         let mut barriers = lock(&device.wave_sync().ok_or(FaultKind::NoWaveSync)?.0);
         let barrier = &mut barriers[number];
         // The hardware ignores EXEC, except to pick the lane that it reads.
-        let count = wave.vectors[self.count][wave.exec().trailing_zeros() as usize % 64];
-        match wave.awaited_opening {
-            Some(opening) if opening > barrier.openings => {}
-            Some(_) => wave.awaited_opening = None,
-            None if self.arrives && barrier.to_wait > 0 => {
+        let lane = wave.exec().trailing_zeros() as usize % 64;
+        let count = self.count.map_or(1, |count| wave.vectors[count][lane]);
+        match (self.action, wave.awaited_opening) {
+            (_, Some(opening)) if opening <= barrier.openings => wave.awaited_opening = None,
+            (Action::Acquire, _) if barrier.to_wait > 0 => {
+                barrier.to_wait -= 1;
+                wave.awaited_opening = None;
+            }
+            (_, Some(_)) => {}
+            (Action::Acquire, None) => wave.awaited_opening = Some(barrier.openings + 1),
+            (Action::Arrive, None) if barrier.to_wait > 0 => {
                 barrier.to_wait -= 1;
                 wave.awaited_opening = Some(barrier.openings + 1);
             }
-            None => {
+            (Action::Arrive, None) => {
                 barrier.to_wait = count;
-                barrier.openings += u64::from(self.arrives);
+                barrier.openings += 1;
             }
+            (Action::Set, None) => barrier.to_wait = count,
+            (Action::Release, None) => barrier.to_wait = barrier.to_wait.saturating_add(count),
+            (Action::ReleaseWaiting, None) => barrier.openings += 1,
         }
         Ok(wave.awaited_opening.is_some())
     }

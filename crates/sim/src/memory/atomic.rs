@@ -26,6 +26,14 @@ pub fn combine(operation: &str, holds: &str) -> Option<Combine> {
                 (bf16::from_bits(old) + bf16::from_bits(a)).to_bits()
             })
         },
+        ("cmpst", "f32") => |old, expected, new| {
+            let equal = f32::from_bits(old as u32) == f32::from_bits(expected as u32);
+            if equal { new } else { old }
+        },
+        ("cmpst", "f64") => |old, expected, new| {
+            let equal = f64::from_bits(old) == f64::from_bits(expected);
+            if equal { new } else { old }
+        },
         (_, "f32" | "f64") => return None,
         ("min", "i32") => |old, a, _| (old as i32).min(a as i32) as u64,
         ("max", "i32") => |old, a, _| (old as i32).max(a as i32) as u64,
@@ -43,6 +51,12 @@ pub fn combine(operation: &str, holds: &str) -> Option<Combine> {
             } else {
                 old - 1
             }
+        },
+        ("wrap", _) => |old, down, up| old.checked_sub(down).unwrap_or(old + up),
+        // The top bit of each dword says whether its other bits are stored.
+        ("condxchg32", _) => |old, new, _| {
+            let stored = (new >> 31 & 0x1_0000_0001) * 0xffff_ffff;
+            old & !stored | new & stored & 0x7fff_ffff_7fff_ffff
         },
         ("and", _) => |old, a, _| old & a,
         ("or", _) => |old, a, _| old | a,

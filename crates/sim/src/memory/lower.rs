@@ -14,7 +14,7 @@ pub fn lower(instruction: &Instruction, allocation: Allocation) -> Result<Memory
         .map_or("", |(_, rest)| rest);
     let is_lds = instruction.encoding() == Encoding::Ds;
     let shape = if is_lds { lds_shape(name) } else { shape(name) };
-    let shape = shape.filter(|_| !instruction.has(Field::Lds) && !instruction.has(Field::Gds));
+    let shape = shape.filter(|_| !instruction.has(Field::Gds));
     let Shape {
         request,
         element,
@@ -62,7 +62,12 @@ pub fn lower(instruction: &Instruction, allocation: Allocation) -> Result<Memory
     })
 }
 
-fn address(
+/// What a name such as `atomic_add_x2` asks of memory.
+pub fn request(name: &str) -> Option<Request> {
+    shape(name).map(|shape| shape.request)
+}
+
+pub(super) fn address(
     instruction: &Instruction,
     vector: Option<usize>,
     allocation: Allocation,
@@ -156,7 +161,7 @@ impl Shape {
 
 /// For the flat, global, scratch and buffer instructions, which share their names.
 fn shape(name: &str) -> Option<Shape> {
-    let words: Vec<_> = name.split('_').collect();
+    let words: Vec<_> = name.split('_').filter(|word| *word != "lds").collect();
     match words[..] {
         ["atomic", "pk", "add", holds] => Shape::atomic("pk_add", holds),
         ["atomic", operation, holds @ ("f32" | "f64")] => Shape::atomic(operation, holds),

@@ -75,7 +75,7 @@ impl CrossLaneOp {
             "ds_swizzle_b32" => CrossLaneOp::Swizzle {
                 dst: vector(Field::Dst)?,
                 from: vector(Field::Address)?,
-                pattern: swizzle(offset).ok_or(FaultKind::Unsupported)?,
+                pattern: swizzle(offset),
             },
             _ => return Ok(None),
         }))
@@ -145,14 +145,19 @@ fn within_quad(lane: u32, selectors: u32) -> u32 {
     lane & !3 | selectors >> (2 * (lane & 3)) & 3
 }
 
-fn swizzle(control: u32) -> Option<Pattern> {
-    let (and, or, xor) = (control & 31, control >> 5 & 31, control >> 10 & 31);
-    let from = |lane| match control >> 15 {
-        0 => lane & 32 | (lane & and | or) ^ xor,
-        _ => within_quad(lane, control),
+fn swizzle(control: u32) -> Pattern {
+    let (mask, second, third) = (control & 31, control >> 5 & 31, control >> 10 & 31);
+    let within_half = |lane: u32| match control {
+        0..0x8000 => (lane & mask | second) ^ third,
+        0x8000..0xc000 => within_quad(lane, control),
+        0xc000..0xe000 => {
+            let rotation = if third & 1 == 0 { second } else { 32 - second };
+            lane & mask | (lane + rotation) & !mask & 31
+        }
+        // The order of a fast Fourier transform.
+        _ => lane & mask | lane.reverse_bits() >> 27 >> mask.count_ones(),
     };
-    // The values from here on are the rotating and FFT modes.
-    (control < 0xc000).then(|| std::array::from_fn(|lane| from(lane as u32) as u8))
+    std::array::from_fn(|lane| (lane & 32) as u8 | within_half(lane as u32 % 32) as u8)
 }
 
 /// Data-parallel primitives: an instruction's first source comes from another lane.

@@ -46,6 +46,16 @@ pub fn scale<T: Real>(value: T, denominator: T, numerator: T) -> (T, bool) {
     }
 }
 
+/// The power of two by which `fmas` brings a scaled quotient back.
+pub fn unscaling<T: Real>(quotient: T) -> i32 {
+    let (power, _) = scaling::<T>();
+    if quotient.exponent() > T::BIAS {
+        power
+    } else {
+        -power
+    }
+}
+
 /// A fused multiply-add whose result is scaled before its one rounding.
 #[inline(always)]
 pub fn fmas<T: Real>(a: T, b: T, quotient: T, scaled: bool) -> T {

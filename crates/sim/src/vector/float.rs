@@ -68,15 +68,60 @@ fn single(operation: &str) -> Option<Function> {
             plain(|a: f32, b: f32, c: f32| flush(flush(flush(a) * flush(b)) + flush(c)))
         }
         "mul_legacy" => plain(|a: f32, b: f32| if a == 0.0 || b == 0.0 { 0.0 } else { a * b }),
+        "mad_legacy" => plain(|a: f32, b: f32, c: f32| {
+            let (a, b) = (flush(a), flush(b));
+            flush(
+                if a == 0.0 || b == 0.0 {
+                    0.0
+                } else {
+                    flush(a * b)
+                } + flush(c),
+            )
+        }),
+        "minimum3" => plain(|a: f32, b: f32, c: f32| unless_nan(real::min, [a, b, c])),
+        "maximum3" => plain(|a: f32, b: f32, c: f32| unless_nan(real::max, [a, b, c])),
+        "cubeid" => plain(|x: f32, y: f32, z: f32| cube_face(x, y, z)[0]),
+        "cubesc" => plain(|x: f32, y: f32, z: f32| cube_face(x, y, z)[1]),
+        "cubetc" => plain(|x: f32, y: f32, z: f32| cube_face(x, y, z)[2]),
+        "cubema" => plain(|x: f32, y: f32, z: f32| 2.0 * cube_face(x, y, z)[3]),
         "min3" => plain(|a: f32, b: f32, c: f32| real::min(real::min(a, b), c)),
         "max3" => plain(|a: f32, b: f32, c: f32| real::max(real::max(a, b), c)),
         "med3" => plain(real::median::<f32>),
-        "exp" => plain(|a: f32| approximate(a, f32::exp2)),
-        "log" => plain(|a: f32| approximate(a, f32::log2)),
+        "exp" | "exp_legacy" => plain(|a: f32| approximate(a, f32::exp2)),
+        "log" | "log_legacy" => plain(|a: f32| approximate(a, f32::log2)),
         "sin" => plain(move |turns: f32| radians(turns).sin() as f32),
         "cos" => plain(move |turns: f32| radians(turns).cos() as f32),
         _ => return common::<f32>(operation),
     })
+}
+
+/// Any NaN wins, as in IEEE 754's `minimum` and `maximum`.
+fn unless_nan(choose: fn(f32, f32) -> f32, [a, b, c]: [f32; 3]) -> f32 {
+    match a.is_nan() || b.is_nan() || c.is_nan() {
+        true => a + b + c,
+        false => choose(choose(a, b), c),
+    }
+}
+
+/// The face of a cube that a direction points at, the two coordinates on it, and the one across it.
+fn cube_face(x: f32, y: f32, z: f32) -> [f32; 4] {
+    if z.abs() >= x.abs() && z.abs() >= y.abs() {
+        if z < 0.0 {
+            [5.0, -x, -y, z]
+        } else {
+            [4.0, x, -y, z]
+        }
+    } else if y.abs() >= x.abs() {
+        if y < 0.0 {
+            [3.0, x, -z, y]
+        } else {
+            [2.0, x, z, y]
+        }
+    } else if x < 0.0 {
+        [1.0, z, -y, x]
+    } else {
+        [0.0, -z, -y, x]
+    }
 }
 
 /// Single precision is wide enough that a second rounding changes nothing, except in these.
@@ -98,8 +143,6 @@ fn half(operation: &str) -> Option<Function> {
 /// Conversions, and other instructions whose operands differ in type.
 fn mixed(name: &str) -> Option<Function> {
     let pack = |low: f16, high: f16| u32::from(high.to_bits()) << 16 | u32::from(low.to_bits());
-    let halves =
-        |pair: u32| [pair as u16, (pair >> 16) as u16].map(|bits| f16::from_bits(bits).to_f64());
     if let Some(byte) = name.strip_prefix("cvt_f32_ubyte") {
         let shift = 8 * byte.parse::<u32>().ok()?;
         return Some(plain(move |a: u32| (a >> shift & 0xff) as f32));
@@ -128,10 +171,6 @@ fn mixed(name: &str) -> Option<Function> {
         "pack_b32_f16" => {
             plain(move |a: f32, b: f32| pack(f16::from_f32(a), f16::from_f32(b))).taking_halves()
         }
-        "dot2_f32_f16" | "dot2c_f32_f16" => plain(move |a: u32, b: u32, sum: f32| {
-            let (a, b) = (halves(a), halves(b));
-            (a[0] * b[0] + a[1] * b[1] + f64::from(sum)) as f32
-        }),
         "trig_preop_f64" => plain(divide::trig_preop),
         _ => return None,
     })

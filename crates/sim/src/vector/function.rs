@@ -22,6 +22,8 @@ pub struct Results {
 
 /// What a vector instruction computes, apart from where its operands are.
 pub struct Function {
+    /// The plain instruction that computes it, without `v_`.
+    pub name: &'static str,
     pub body: Box<dyn Body>,
     pub parameters: Vec<Type>,
     pub value: Option<Type>,
@@ -64,6 +66,7 @@ pub fn plain<P: 'static, F: PerLane<P>>(closure: F) -> Function {
 
 fn describe<P, F: PerLane<P>>(body: Box<dyn Body>) -> Function {
     Function {
+        name: "",
         body,
         parameters: F::PARAMETERS.to_vec(),
         value: F::Outcome::VALUE,

@@ -10,42 +10,27 @@ pub fn function(name: &str) -> Option<Function> {
         .or_else(|| elements(name))
 }
 
-/// The form of an instruction whose clamp bit is set.
-pub fn saturating(name: &str) -> Option<Function> {
-    let unsigned = |sum: i64| sum.clamp(0, u32::MAX.into()) as u32;
-    Some(match name {
-        "add_u32" => plain(u32::saturating_add),
-        "sub_u32" => plain(u32::saturating_sub),
-        "subrev_u32" => plain(|a: u32, b: u32| b.saturating_sub(a)),
-        "add_i32" => plain(i32::saturating_add),
-        "sub_i32" => plain(i32::saturating_sub),
-        "add_co_u32" => plain(|a: u32, b: u32| (a.saturating_add(b), a.overflowing_add(b).1)),
-        "sub_co_u32" => plain(|a: u32, b: u32| (a.saturating_sub(b), a < b)),
-        "add_u16" => plain(u16::saturating_add),
-        "sub_u16" => plain(u16::saturating_sub),
-        "subrev_u16" => plain(|a: u16, b: u16| b.saturating_sub(a)),
-        "add_i16" => plain(i16::saturating_add),
-        "sub_i16" => plain(i16::saturating_sub),
-        "dot2_i32_i16" => {
-            plain(|a: u32, b: u32, c: i32| saturate(dot::<16, true>(a, b) + i64::from(c)))
+/// `v_bitop3`, for 16 bits if `short`. Bit `4a + 2b + c` of the table is the result for those bits.
+pub fn truth_table(table: u8, short: bool) -> Function {
+    let rows: [u32; 8] = std::array::from_fn(|row| u32::from(table >> row & 1).wrapping_neg());
+    match short {
+        true => {
+            plain(move |a: u16, b: u16, c: u16| look_up(rows, a.into(), b.into(), c.into()) as u16)
         }
-        "dot4_i32_i8" => {
-            plain(|a: u32, b: u32, c: i32| saturate(dot::<8, true>(a, b) + i64::from(c)))
-        }
-        "dot8_i32_i4" => {
-            plain(|a: u32, b: u32, c: i32| saturate(dot::<4, true>(a, b) + i64::from(c)))
-        }
-        "dot2_u32_u16" => {
-            plain(move |a: u32, b: u32, c: u32| unsigned(dot::<16, false>(a, b) + i64::from(c)))
-        }
-        "dot4_u32_u8" => {
-            plain(move |a: u32, b: u32, c: u32| unsigned(dot::<8, false>(a, b) + i64::from(c)))
-        }
-        "dot8_u32_u4" => {
-            plain(move |a: u32, b: u32, c: u32| unsigned(dot::<4, false>(a, b) + i64::from(c)))
-        }
-        _ => return None,
-    })
+        false => fast(move |a: u32, b: u32, c: u32| look_up(rows, a, b, c)),
+    }
+}
+
+#[inline(always)]
+fn look_up(rows: [u32; 8], a: u32, b: u32, c: u32) -> u32 {
+    let pick = |mask: u32, clear: u32, set: u32| mask & set | !mask & clear;
+    let by_c = |first: usize| pick(c, rows[first], rows[first + 1]);
+    pick(a, pick(b, by_c(0), by_c(2)), pick(b, by_c(4), by_c(6)))
+}
+
+/// One step of the shift register behind `v_prng_b32`.
+pub fn next_random(state: u32) -> u32 {
+    state << 1 ^ ((state >> 31) * 197)
 }
 
 fn bits(name: &str) -> Option<Function> {
@@ -94,6 +79,7 @@ fn bits(name: &str) -> Option<Function> {
             )
         }),
 
+        "prng_b32" => plain(next_random),
         "bfrev_b32" => plain(u32::reverse_bits),
         "bcnt_u32_b32" => fast(|a: u32, b: u32| a.count_ones().wrapping_add(b)),
         "ffbh_u32" => fast(|a: u32| found(a.leading_zeros())),
@@ -220,6 +206,19 @@ fn elements(name: &str) -> Option<Function> {
         "sad_hi_u8" => plain(|a: u32, b: u32, c: u32| (distance::<8>(a, b) << 16).wrapping_add(c)),
         "sad_u16" => plain(|a: u32, b: u32, c: u32| distance::<16>(a, b).wrapping_add(c)),
         "sad_u32" => plain(|a: u32, b: u32, c: u32| a.abs_diff(b).wrapping_add(c)),
+        "msad_u8" => plain(|a: u32, b: u32, c: u32| masked_distance(a, b).wrapping_add(c)),
+        "qsad_pk_u16_u8" => packed_distances(false, u16::wrapping_add),
+        "mqsad_pk_u16_u8" => packed_distances(true, u16::wrapping_add),
+        "lerp_u8" => plain(|a: u32, b: u32, round_up: u32| {
+            let [a, b, up] = [a, b, round_up].map(|dword| dword.to_le_bytes().map(u16::from));
+            u32::from_le_bytes([0, 1, 2, 3].map(|i| ((a[i] + b[i] + (up[i] & 1)) / 2) as u8))
+        }),
+        "ashr_pk_i8_i32" => plain(|a: i32, b: i32, by: u32| {
+            u16::from_le_bytes([a, b].map(|value| (value >> (by & 31)).clamp(-128, 127) as u8))
+        }),
+        "ashr_pk_u8_i32" => plain(|a: i32, b: i32, by: u32| {
+            u16::from_le_bytes([a, b].map(|value| (value >> (by & 31)).clamp(0, 255) as u8))
+        }),
         "cvt_pk_u16_u32" => {
             plain(move |a: u32, b: u32| pack(a.min(0xffff) as u16, b.min(0xffff) as u16))
         }
@@ -240,12 +239,12 @@ fn found(position: u32) -> u32 {
 }
 
 #[inline(always)]
-fn u24(value: u32) -> u32 {
+pub fn u24(value: u32) -> u32 {
     value & 0xff_ffff
 }
 
 #[inline(always)]
-fn i24(value: i32) -> i32 {
+pub fn i24(value: i32) -> i32 {
     value << 8 >> 8
 }
 
@@ -261,10 +260,6 @@ fn subtract(a: u32, b: u32, borrow: bool) -> (u32, bool) {
         a.wrapping_sub(b).wrapping_sub(borrow.into()),
         (a < b) | borrow & (a == b),
     )
-}
-
-fn saturate(value: i64) -> i32 {
-    value.clamp(i32::MIN.into(), i32::MAX.into()) as i32
 }
 
 fn permute(bytes: u64, selector: u8) -> u8 {
@@ -288,7 +283,7 @@ fn element<const BITS: u32, const SIGNED: bool>(value: u32, index: u32) -> i64 {
 }
 
 #[inline(always)]
-fn dot<const BITS: u32, const SIGNED: bool>(a: u32, b: u32) -> i64 {
+pub fn dot<const BITS: u32, const SIGNED: bool>(a: u32, b: u32) -> i64 {
     (0..32 / BITS)
         .map(|index| element::<BITS, SIGNED>(a, index) * element::<BITS, SIGNED>(b, index))
         .sum()
@@ -299,8 +294,36 @@ fn wrapping_dot<const BITS: u32, const SIGNED: bool>(a: u32, b: u32, sum: u32) -
     sum.wrapping_add(dot::<BITS, SIGNED>(a, b) as u32)
 }
 
-fn distance<const BITS: u32>(a: u32, b: u32) -> u32 {
+pub fn distance<const BITS: u32>(a: u32, b: u32) -> u32 {
     let each =
         |index| element::<BITS, false>(a, index).abs_diff(element::<BITS, false>(b, index)) as u32;
     (0..32 / BITS).map(each).sum()
+}
+
+/// Leaves out the bytes that are zero in `reference`.
+pub fn masked_distance(bytes: u32, reference: u32) -> u32 {
+    let mask = reference
+        .to_le_bytes()
+        .map(|byte| if byte == 0 { 0 } else { 0xff });
+    distance::<8>(bytes & u32::from_le_bytes(mask), reference)
+}
+
+/// The distance between `reference` and the four bytes from `start` on.
+pub fn sliding_distance(bytes: u64, reference: u32, start: usize, masked: bool) -> u32 {
+    let window = (bytes >> (8 * start)) as u32;
+    match masked {
+        true => masked_distance(window, reference),
+        false => distance::<8>(window, reference),
+    }
+}
+
+/// Adds the distances at four starts to four sums of 16 bits.
+pub fn packed_distances(masked: bool, add: fn(u16, u16) -> u16) -> Function {
+    plain(move |bytes: u64, reference: u32, sums: u64| {
+        let sum = |start: usize| {
+            let distance = sliding_distance(bytes, reference, start, masked) as u16;
+            u64::from(add((sums >> (16 * start)) as u16, distance)) << (16 * start)
+        };
+        (0..4).map(sum).sum::<u64>()
+    })
 }

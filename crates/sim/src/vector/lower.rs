@@ -3,9 +3,9 @@
 use wavetap_isa::{Encoding, Field, Instruction, Operand, register};
 
 use super::cross_lane::Dpp;
-use super::function::{Function, MAX_PARAMETERS};
-use super::modifier::{Incoming, Outgoing, Part};
-use super::{Input, Operands, Output, VectorOp, float, integer};
+use super::function::{Function, MAX_PARAMETERS, plain};
+use super::modifier::{Incoming, Outgoing, Pair, Part};
+use super::{Input, Operands, Output, VectorOp, float, integer, packing, saturating};
 use crate::fault::FaultKind;
 use crate::wave::{Allocation, Source, Type, scalar_register};
 
@@ -36,10 +36,13 @@ pub fn lower(instruction: &Instruction, allocation: Allocation) -> Result<Vector
     if let Some(result) = name.strip_prefix("fma_mix") {
         return lowering.mixed(result);
     }
+    if name == "cvt_pk_f16_f32" {
+        return lowering.two_conversions();
+    }
     let function = lowering.function(name)?;
     let mut operands = lowering.operands(&function)?;
     if instruction.encoding() == Encoding::Vop3p {
-        lowering.check_no_packed_modifiers()?;
+        lowering.dot_product(&mut operands)?;
     } else if instruction.opcode().accepts(Field::OpSel) {
         let chosen = instruction.field(Field::OpSel);
         let is_short = |holds| matches!(holds, Type::Bits16 | Type::Half);
@@ -79,15 +82,40 @@ struct Lowering<'a> {
 }
 
 impl Lowering<'_> {
-    fn function(&self, name: &str) -> Result<Function, FaultKind> {
-        let integer = if self.instruction.has(Field::Clamp) {
-            integer::saturating
-        } else {
-            integer::function
+    fn function(&self, name: &'static str) -> Result<Function, FaultKind> {
+        let instruction = self.instruction;
+        let clamps = instruction.has(Field::Clamp);
+        let function = match name {
+            "bitop3_b16" | "bitop3_b32" => Some(integer::truth_table(
+                instruction.truth_table(),
+                name.ends_with("16"),
+            )),
+            "cvt_pk_bf16_f32" if clamps || instruction.has(Field::Omod) => None,
+            _ => packing::function(name, instruction.target())
+                .or_else(|| float::function(name))
+                .or_else(|| match clamps {
+                    true => saturating::function(name),
+                    false => integer::function(name),
+                }),
         };
-        float::function(name)
-            .or_else(|| integer(name))
-            .ok_or(FaultKind::Unsupported)
+        Ok(Function {
+            name,
+            ..function.ok_or(FaultKind::Unsupported)?
+        })
+    }
+
+    /// Where a function takes 16-bit floats as bits, an inline constant has their format.
+    fn source(&self, operand: Operand, holds: Type) -> Result<Source, FaultKind> {
+        let name = self.instruction.name();
+        match operand {
+            Operand::Float(float) if name.ends_with("_bf16") && !holds.is_float() => {
+                Ok(Source::Constant((float.single >> 16).into()))
+            }
+            _ if name.starts_with("v_dot2") && name.ends_with("_f16") && !holds.is_float() => {
+                self.allocation.source(operand, Type::Half)
+            }
+            _ => self.allocation.source(operand, holds),
+        }
     }
 
     fn operands(&self, function: &Function) -> Result<Operands, FaultKind> {
@@ -124,7 +152,7 @@ impl Lowering<'_> {
                 (None, _) => (Field::Dst, dst.unwrap_or(Operand::Off)),
             };
             *input = Input {
-                from: self.allocation.source(operand, holds)?,
+                from: self.source(operand, holds)?,
                 holds,
                 modifiers: self.incoming(field)?,
             };
@@ -157,6 +185,7 @@ impl Lowering<'_> {
             part: self.part(selector, sext)?,
             abs,
             neg,
+            ..Incoming::NONE
         })
     }
 
@@ -196,21 +225,52 @@ impl Lowering<'_> {
         }
     }
 
-    fn check_no_packed_modifiers(&self) -> Result<(), FaultKind> {
-        let swapped =
-            self.instruction.opcode().accepts(Field::OpSelHi) && self.high_selectors() & 3 != 3;
-        let changed = [Field::OpSel, Field::NegLo, Field::NegHi]
-            .into_iter()
-            .any(|field| self.instruction.has(field));
-        if swapped || changed {
-            Err(FaultKind::Unsupported)
-        } else {
-            Ok(())
+    /// Only the dot products of two elements can choose them, and only floats can be negated.
+    fn dot_product(&self, operands: &mut Operands) -> Result<(), FaultKind> {
+        let instruction = self.instruction;
+        let selectors = [instruction.modifier(Field::OpSel), self.high_selectors()];
+        let negated = [Field::NegLo, Field::NegHi].map(|field| instruction.modifier(field));
+        let [a, b, sum, _] = &mut operands.inputs;
+        let chooses = instruction.opcode().accepts(Field::OpSelHi)
+            && selectors.map(|bits| bits & 3) != [0, 3];
+        let has_halves = instruction.name().starts_with("v_dot2");
+        if chooses && !has_halves || negated != [0, 0] && !sum.holds.is_float() {
+            return Err(FaultKind::Unsupported);
         }
+        if has_halves {
+            let bit = |fields: [u32; 2], index: u32| fields.map(|bits| bits >> index & 1 != 0);
+            for (input, index) in [(a, 0), (b, 1)] {
+                input.modifiers.pair = Pair {
+                    from_high: bit(selectors, index),
+                    neg: bit(negated, index),
+                };
+            }
+            [sum.modifiers.neg, sum.modifiers.abs] = bit(negated, 2);
+        }
+        Ok(())
+    }
+
+    /// `v_cvt_pk_f16_f32` is `v_cvt_f16_f32` for each source.
+    fn two_conversions(&self) -> Result<VectorOp, FaultKind> {
+        let both = self.operands(&plain(|a: f32, _: f32| a).giving_half())?;
+        let [low, high] = [0, 1].map(|which| {
+            let mut operands = both;
+            operands.inputs.swap(0, which);
+            if let Some(output) = &mut operands.output {
+                output.write_half(which == 1);
+            }
+            operands
+        });
+        Ok(VectorOp::new(
+            self.function("cvt_f16_f32")?,
+            low,
+            Some(high),
+            None,
+        ))
     }
 
     /// A packed instruction is the plain one of the same name, twice.
-    fn packed(&self, name: &str) -> Result<VectorOp, FaultKind> {
+    fn packed(&self, name: &'static str) -> Result<VectorOp, FaultKind> {
         let instruction = self.instruction;
         let function = self.function(name)?;
         let short = name.ends_with("16");
@@ -243,6 +303,7 @@ impl Lowering<'_> {
                         Source::Constant(value) => Source::Constant(value >> 32),
                         Source::Scalar(first) => Source::Scalar(first + 1),
                         Source::Vector(first) => Source::Vector(first + 1),
+                        Source::IsZero(_) => Source::Constant(0),
                     };
                 }
             }
@@ -264,7 +325,10 @@ impl Lowering<'_> {
             }
         }
         if result != "_f32" {
-            function = function.giving_half();
+            function = Function {
+                name: "fma_f16",
+                ..function.giving_half()
+            };
         }
         let mut operands = self.operands(&function)?;
         for (index, input) in operands

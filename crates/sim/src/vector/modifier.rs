@@ -3,9 +3,10 @@
 use half::f16;
 use half::slice::HalfFloatSliceExt;
 
+use super::modes::{self, Unusual};
 use super::real::{self, Real};
 use crate::lanes::{LANES, Lanes, join, split};
-use crate::wave::Type;
+use crate::wave::{Type, mode};
 
 /// A byte, a half or all of a dword.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -72,9 +73,31 @@ impl Part {
     }
 }
 
+/// How a dot product sees the two halves of a source, the low one first.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Pair {
+    pub from_high: [bool; 2],
+    pub neg: [bool; 2],
+}
+
+impl Pair {
+    const SAME: Pair = Pair {
+        from_high: [false, true],
+        neg: [false; 2],
+    };
+
+    #[inline(never)]
+    fn apply(self, lanes: &mut Lanes) {
+        let [low, high] = self.from_high.map(|high| 16 * u32::from(high));
+        let signs = u32::from(self.neg[0]) << 15 | u32::from(self.neg[1]) << 31;
+        lanes.update(|bits| (bits >> low & 0xffff | bits >> high << 16) ^ signs);
+    }
+}
+
 /// Applied to a source, in the order of the fields.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Incoming {
+    pub pair: Pair,
     pub part: Part,
     pub abs: bool,
     pub neg: bool,
@@ -82,6 +105,7 @@ pub struct Incoming {
 
 impl Incoming {
     pub const NONE: Incoming = Incoming {
+        pair: Pair::SAME,
         part: Part::WHOLE,
         abs: false,
         neg: false,
@@ -89,6 +113,9 @@ impl Incoming {
 
     #[inline(always)]
     pub fn apply(self, rows: &mut [Lanes; 2], holds: Type) {
+        if self.pair != Pair::SAME {
+            self.pair.apply(&mut rows[0]);
+        }
         if self.part != Part::WHOLE {
             self.part.extract(&mut rows[0]);
         }
@@ -96,7 +123,8 @@ impl Incoming {
             widen(&mut rows[0]);
         }
         if self.abs | self.neg {
-            let (clear, flip) = (u32::from(self.abs) << 31, u32::from(self.neg) << 31);
+            let sign = if holds == Type::Bits16 { 15 } else { 31 };
+            let (clear, flip) = (u32::from(self.abs) << sign, u32::from(self.neg) << sign);
             rows[usize::from(holds.is_wide())].update(|value| value & !clear ^ flip);
         }
     }
@@ -119,12 +147,18 @@ impl Outgoing {
 
     /// `old` is the destination's value.
     #[inline(always)]
-    pub fn apply(&self, rows: &mut [Lanes; 2], holds: Type, old: &Lanes) {
+    pub fn apply(&self, rows: &mut [Lanes; 2], holds: Type, old: &Lanes, unusual: Unusual) {
         if self.clamp || self.factor != 1.0 {
-            self.scale(rows, holds);
+            self.scale(rows, holds, unusual.has(mode::CLAMP_NAN));
         }
         if holds == Type::Half {
+            if unusual.has(mode::SATURATE_HALVES) {
+                modes::saturate_halves(&mut rows[0]);
+            }
             narrow(&mut rows[0]);
+        }
+        if unusual.flushes_result(holds) {
+            modes::flush_result(rows, holds);
         }
         if self.part != Part::WHOLE {
             self.part.insert(&mut rows[0], self.preserve.then_some(old));
@@ -132,28 +166,26 @@ impl Outgoing {
     }
 
     #[inline(never)]
-    fn scale(self, [low, high]: &mut [Lanes; 2], holds: Type) {
+    fn scale(self, [low, high]: &mut [Lanes; 2], holds: Type, keep_nan: bool) {
         if holds != Type::Double {
-            return low.update(|bits| self.scaled(f32::from_bits(bits)).to_bits());
+            return low.update(|bits| self.scaled(f32::from_bits(bits), keep_nan).to_bits());
         }
         for (low, high) in low.iter_mut().zip(high.iter_mut()) {
-            [*low, *high] = split(self.scaled(f64::from_bits(join(*low, *high))).to_bits());
+            [*low, *high] = split(
+                self.scaled(f64::from_bits(join(*low, *high)), keep_nan)
+                    .to_bits(),
+            );
         }
     }
 
-    fn scaled<T: Real>(self, value: T) -> T {
+    fn scaled<T: Real>(self, value: T, keep_nan: bool) -> T {
         let value = value * T::narrow(self.factor.into());
-        if self.clamp {
+        if self.clamp && !(keep_nan && value.is_nan()) {
             real::clamp(value)
         } else {
             value
         }
     }
-}
-
-#[inline(never)]
-pub fn flush_denormals(lanes: &mut Lanes) {
-    lanes.update(|bits| real::flush(f32::from_bits(bits)).to_bits());
 }
 
 /// Half precision in the low bits becomes single precision.

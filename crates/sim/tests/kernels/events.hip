@@ -9,7 +9,7 @@ KERNEL(traps) { __builtin_trap(); }
 
 KERNEL(illegal) { asm volatile("s_nop 1\n.long 0xffffffff"); }
 
-KERNEL(unsupported) { asm volatile("v_cubeid_f32 v1, v0, v0, v0" ::: "v1"); }
+KERNEL(unsupported) { asm volatile("s_sethalt 1"); }
 
 KERNEL(unreached) {
   if (in[0]) asm volatile(".long 0xffffffff");
@@ -34,10 +34,6 @@ KERNEL(beyond_private) {
 KERNEL(misaligned) { atomicAdd((unsigned *)((char *)out + 2), 1); }
 
 KERNEL(jumps_away) { ((void (*)())(size_t)in[0])(); }
-
-KERNEL(rounds_up) {
-  asm volatile("s_setreg_imm32_b32 hwreg(HW_REG_MODE, 0, 2), 1\nv_add_f32 v1, v0, v0" ::: "v1");
-}
 
 KERNEL(halves) { ((float *)out)[threadIdx.x] = ((float *)in)[threadIdx.x] * 0.5f; }
 

@@ -94,6 +94,10 @@ def registers(first, count, file="v"):
     return f"{file}[{first}:{first + count - 1}]"
 
 
+def set_mode(first, bits, value):
+    return f"s_setreg_imm32_b32 hwreg(HW_REG_MODE, {first}, {bits}), {value}"
+
+
 class State:
     def __init__(self, registers, memory):
         self.registers, self.memory = registers, memory
@@ -141,6 +145,12 @@ class Case:
             self.significant.put(register, spell(mask, bits), offset)
         return self
 
+    def fill(self, values):
+        """Puts `values` at the start of memory."""
+        for state in self.before, self.after:
+            state.memory[: values.nbytes] = raw(values).view("u1").ravel()
+        return self
+
 
 def write():
     quads = ",".join(map(str, range(0, 64, 4)))
@@ -151,7 +161,10 @@ def write():
         for number, case in enumerate(CASES)
     )
     Path("cases.s").write_text("".join(kernels))
-    titles = ("; ".join(case.lines).replace("\n", "; ")[-200:] for case in CASES)
+    titles = (
+        "; ".join(line[:90] for line in case.lines).replace("\n", "; ")
+        for case in CASES
+    )
     Path("titles").write_text("\n".join(titles))
     states = (
         state for case in CASES for state in (case.before, case.after, case.significant)

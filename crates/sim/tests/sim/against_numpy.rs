@@ -89,3 +89,23 @@ fn run_case(gpu: &mut Gpu, number: usize, states: &[[u8; STATE]; 3]) -> Result<(
 fn matrix_products() {
     check("products", [107, 169, 321]);
 }
+
+#[test]
+fn conversions() {
+    check("conversions", [7, 42, 225]);
+}
+
+#[test]
+fn floating_point_modes() {
+    check("modes", [97, 97, 97]);
+}
+
+#[test]
+fn arithmetic_and_control() {
+    check("arithmetic", [61, 58, 78]);
+}
+
+#[test]
+fn memory() {
+    check("memory", [85, 86, 95]);
+}

@@ -77,12 +77,7 @@ fn a_fault_names_its_cause_and_instruction() {
             FaultKind::IllegalInstruction,
             ".long 0xffffffff",
         ),
-        (
-            "unsupported",
-            0,
-            FaultKind::Unsupported,
-            "v_cubeid_f32 v1, v0, v0, v0",
-        ),
+        ("unsupported", 0, FaultKind::Unsupported, "s_sethalt 1"),
         (
             "beyond_registers",
             0,
@@ -102,12 +97,6 @@ fn a_fault_names_its_cause_and_instruction() {
             "ds_read_b32",
         ),
         ("jumps_away", 0x1000, stray, "(not mapped)"),
-        (
-            "rounds_up",
-            0,
-            FaultKind::FloatMode { mode: 0xf1 },
-            "v_add_f32_e32 v1, v0, v0",
-        ),
     ] {
         for setup in setups(kernel, first) {
             let fault = setup.fault();
