@@ -111,7 +111,11 @@ impl Format {
         let finite = if aligned < 1 << 23 { denormal } else { normal };
         let beyond = size > self.largest() as u32;
         let quiet = u32::from(size > self.largest() as u32 + 1) << 22;
-        let mut result = if beyond { aligned | 0xff << 23 | quiet } else { finite };
+        let mut result = if beyond {
+            aligned | 0xff << 23 | quiet
+        } else {
+            finite
+        };
         if (self.specials == Specials::NegativeZero) & (top == 1 << 31) {
             result = f32::NAN.to_bits();
         }

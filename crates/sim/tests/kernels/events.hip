@@ -62,3 +62,20 @@ KERNEL(waits_for_clock) {
   while (__builtin_amdgcn_s_memrealtime() < 1000) {}
   out[0] = 1;
 }
+
+// The first wave releases the others in three steps, each when the host says so.
+KERNEL(semaphore) {
+  const auto await = [&](unsigned step) {
+    while (__atomic_load_n(in, __ATOMIC_ACQUIRE) < step) __builtin_amdgcn_s_sleep(1);
+  };
+  if (threadIdx.x >= 64) {
+    __builtin_amdgcn_ds_gws_sema_p(3);
+    atomicAdd(out, 1);
+    return;
+  }
+  await(1), __builtin_amdgcn_ds_gws_sema_v(3);
+  await(2), __builtin_amdgcn_ds_gws_sema_br(2, 3);
+  await(3), __builtin_amdgcn_ds_gws_sema_release_all(3);
+}
+
+KERNEL(places) { out[blockIdx.x * 8 + threadIdx.x / 64] = __builtin_amdgcn_s_getreg(31 << 11 | 4); }

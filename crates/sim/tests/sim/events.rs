@@ -359,3 +359,39 @@ fn any_instruction_runs_or_faults() {
         assert!(finished > 1000, "only {finished} ran");
     }
 }
+
+#[test]
+fn a_semaphore_lets_waves_pass_as_it_is_released() {
+    for mut setup in setups("semaphore", 0) {
+        let pointers = [setup.input, setup.output];
+        let launch = setup
+            .gpu
+            .launch("semaphore", [384, 1, 1], [384, 1, 1], pointers);
+        let mut dispatch = setup.gpu.start(&launch).unwrap();
+        let passed = [0u32, 1, 2, 3].map(|step| {
+            setup.gpu.write(setup.input, &step.to_le_bytes());
+            // A wave that waits looks again only in the next round.
+            for _ in 0..4 {
+                setup.gpu.advance(&mut dispatch).unwrap();
+            }
+            setup.result(0) / 64
+        });
+        assert_eq!(passed, [0, 1, 3, 5]);
+    }
+}
+
+#[test]
+fn waves_that_fill_the_device_each_have_a_place_of_their_own() {
+    for mut setup in setups("places", 0) {
+        let pointers = [setup.input, setup.output];
+        let launch = setup
+            .gpu
+            .launch("places", [16 * 512, 1, 1], [512, 1, 1], pointers);
+        setup.gpu.finish(&launch).unwrap();
+        let mut places: Vec<_> = (0..128).map(|wave| setup.result(wave)).collect();
+        places.sort_unstable();
+        // Four shader engines of four SIMDs of eight slots.
+        let all = (0..128).map(|slot| (slot / 32) << 13 | (slot / 8 % 4) << 4 | (slot % 8));
+        assert_eq!(places, all.collect::<Vec<_>>());
+    }
+}

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use wavetap_devkit::Toolchain;
 use wavetap_isa::{CodeObject, KernelDescriptor, Target};
-use wavetap_sim::{CodeCache, Device, Dispatch, Fault, Launch, Progress, Region, Simd};
+use wavetap_sim::{CodeCache, Device, Dispatch, Fault, Launch, Progress, Region, Simd, WaveSync};
 
 /// The stack of a kernel whose depth the compiler cannot know.
 const DYNAMIC_STACK: u32 = 16 << 10;
@@ -34,6 +34,7 @@ pub struct Gpu {
     pub cache: CodeCache,
     pub ticks: Cell<u64>,
     pub interrupts: RefCell<Vec<u32>>,
+    wave_sync: WaveSync,
     buffers: Vec<Buffer>,
     kernels: HashMap<String, (u64, KernelDescriptor)>,
 }
@@ -65,6 +66,7 @@ impl Gpu {
             cache: CodeCache::with_simd(target, simd),
             ticks: Cell::new(0),
             interrupts: RefCell::default(),
+            wave_sync: WaveSync::default(),
             buffers: Vec::new(),
             kernels: HashMap::new(),
         };
@@ -243,6 +245,10 @@ impl Device for Gpu {
         let host = buffer.words.as_ptr().cast_mut().cast();
         // SAFETY: the words live as long as `self`, and being atomics they may change under a reference.
         Some(unsafe { Region::new(buffer.address, buffer.len as u64, host, buffer.writable) })
+    }
+
+    fn wave_sync(&self) -> Option<&WaveSync> {
+        Some(&self.wave_sync)
     }
 
     fn clock(&self) -> u64 {
