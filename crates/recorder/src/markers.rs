@@ -23,7 +23,10 @@ pub fn explain_emptiness<S: Sink>(lines: &Lines, attached: bool, out: &mut Outpu
         ""
     };
     let reason = match &lines.selection.when {
-        When::Always => return,
+        When::Always | When::Roctracer { started: true } => return,
+        When::Roctracer { started: false } => {
+            "--trace-start off records only after roctracer_start or roctxProfilerResume, and saw no call or marker after one".into()
+        }
         When::Resumed { .. } => format!(
             "--selected-regions records only after roctxProfilerResume, and saw no call or marker after one{during}"
         ),

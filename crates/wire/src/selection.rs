@@ -21,6 +21,9 @@ pub enum When {
     InRange(Vec<u8>),
     /// One after another, from the start of the recording. At most [`When::PERIODS_LIMIT`].
     Periods(Vec<Period>),
+    /// Except from `roctracer_stop` to `roctracer_start`, or from a pause to a resume, as in the first
+    /// rocprof. Unless `started`, it begins stopped.
+    Roctracer { started: bool },
 }
 
 impl When {
@@ -69,6 +72,8 @@ const RESUMED: u32 = 1;
 const COUNTED: u32 = 2;
 const IN_RANGE: u32 = 3;
 const PERIODS: u32 = 4;
+const ROCTRACER_STARTED: u32 = 5;
+const ROCTRACER_STOPPED: u32 = 6;
 
 impl SharedSelection {
     pub fn store(&self, selection: &Selection, origin: u64) {
@@ -76,6 +81,8 @@ impl SharedSelection {
             When::Always => (0, 0),
             When::Resumed { counted: false } => (RESUMED, 0),
             When::Resumed { counted: true } => (COUNTED, 0),
+            When::Roctracer { started: true } => (ROCTRACER_STARTED, 0),
+            When::Roctracer { started: false } => (ROCTRACER_STOPPED, 0),
             When::InRange(name) => {
                 for (shared, &byte) in self.name.iter().zip(name) {
                     shared.store(byte, Relaxed);
@@ -109,6 +116,8 @@ impl SharedSelection {
             when: match self.when.load(Relaxed) {
                 RESUMED => When::Resumed { counted: false },
                 COUNTED => When::Resumed { counted: true },
+                ROCTRACER_STARTED => When::Roctracer { started: true },
+                ROCTRACER_STOPPED => When::Roctracer { started: false },
                 IN_RANGE => When::InRange(
                     self.name
                         .iter()

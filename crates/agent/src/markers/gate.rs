@@ -35,6 +35,7 @@ static PERIOD_IS_OPEN: AtomicBool = AtomicBool::new(false);
 static RANGE_NAME: [AtomicU8; When::NAME_LIMIT] = [const { AtomicU8::new(0) }; _];
 static RANGE_NAME_LENGTH: AtomicUsize = AtomicUsize::new(0);
 static RENAMES: AtomicBool = AtomicBool::new(false);
+static HEARS_ROCTRACER: AtomicBool = AtomicBool::new(false);
 
 /// Takes on a new recording's rules, before anything is recorded.
 pub fn begin(session: &Arc<Session>) {
@@ -45,10 +46,13 @@ pub fn begin(session: &Arc<Session>) {
     }
     let obeys = session.settings.sources.has_any(Sources::MARKERS);
     let not_paused = if obeys { NOT_PAUSED } else { 0 };
+    HEARS_ROCTRACER.store(matches!(selection.when, When::Roctracer { .. }), Relaxed);
     let rules = match selection.when {
         When::Always => not_paused,
         When::Resumed { counted: false } => RESUMED,
         When::Resumed { counted: true } => RESUMED_MORE_THAN_PAUSED,
+        When::Roctracer { started: true } => NOT_PAUSED,
+        When::Roctracer { started: false } => RESUMED,
         When::InRange(name) => {
             for (kept, &byte) in RANGE_NAME.iter().zip(&name) {
                 kept.store(byte, Relaxed);
@@ -69,6 +73,10 @@ pub fn begin(session: &Arc<Session>) {
 /// Whether the recording depends on ROCTx calls, even if it does not record them.
 pub fn needs_roctx() -> bool {
     RULES.load(Relaxed) & !IN_PERIOD != 0 || renames_kernels()
+}
+
+pub fn hears_roctracer() -> bool {
+    HEARS_ROCTRACER.load(Relaxed)
 }
 
 #[inline]

@@ -3,6 +3,7 @@
 pub mod gate;
 mod kokkos;
 mod ranges;
+mod roctracer;
 mod roctx;
 
 pub use kokkos::Kokkos;

@@ -17,7 +17,7 @@ use wavetap_wire::Sources;
 
 use self::hooks::{CALLBACK, CONTROL_TABLE, COPIES, EXPORTS, HOOKS, NEXT};
 use self::places::Place;
-use super::gate;
+use super::{gate, roctracer};
 use crate::api::{Function, Ptr};
 use crate::link::callers::{Callers, Detour};
 use crate::link::{Library, Looked, imports};
@@ -84,6 +84,7 @@ impl Runtime for Roctx {
         }
         self.0.if_new(session.generation, || {
             Library::each(is_roctx).for_each(|library| adopt(process, session, library));
+            roctracer::hook(process, session);
             for callers in callers() {
                 callers.hook(process, session);
                 session.note("wavetap does not know the inside of this ROCTx library, so calls made through dlsym, as by Python's ctypes, are not recorded");
@@ -110,6 +111,7 @@ impl Runtime for Roctx {
 
     fn release_imports(&self, process: &Process) {
         callers().for_each(|callers| callers.unhook(process));
+        roctracer::unhook(process);
     }
 }
 
