@@ -19,6 +19,17 @@ pub fn target_dir() -> PathBuf {
     workspace_root().join(path_variable("CARGO_TARGET_DIR").unwrap_or_else(|| "target".into()))
 }
 
+/// A file that rocprofv3 or rocprof wrote on hardware, if the samples are beside the repository. They are
+/// no part of it, so without them this says that the test is skipped.
+pub fn rocprof_sample(name: &str) -> Option<PathBuf> {
+    let folder = workspace_root().join("../shared/samples/rocprofv3");
+    let path = Some(folder.join(name)).filter(|path| path.exists());
+    if path.is_none() {
+        crate::say(format_args!("skipped: there is no sample {name}"));
+    }
+    path
+}
+
 /// Looks a program up on the `PATH`.
 pub fn find_program(name: &str) -> Option<PathBuf> {
     let runnable = |meta: fs::Metadata| meta.is_file() && meta.permissions().mode() & 0o111 != 0;

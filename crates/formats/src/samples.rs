@@ -3,25 +3,15 @@
 use std::process::Command;
 
 use wavetap_analysis::Totals;
-use wavetap_devkit::{run, say, system_program, workspace_root};
+use wavetap_devkit::{rocprof_sample, run, system_program};
 
 use crate::csv::{files::put_line, tables};
 use crate::names::{self, Domain};
 use crate::stats::{self, Row};
 use crate::{legacy, summary};
 
-fn path(name: &str) -> Option<std::path::PathBuf> {
-    let path = workspace_root()
-        .join("../shared/samples/rocprofv3")
-        .join(name);
-    if !path.is_file() {
-        say("skipped: there are no rocprofv3 samples to compare with");
-    }
-    path.is_file().then_some(path)
-}
-
 fn sample(name: &str) -> Option<String> {
-    std::fs::read_to_string(path(name)?).ok()
+    std::fs::read_to_string(rocprof_sample(name)?).ok()
 }
 
 fn row<'a>(
@@ -115,7 +105,7 @@ fn rocprofs_statistics() {
 
 #[test]
 fn truncated_names() {
-    let Some(path) = path("v3/908_results.json.gz") else {
+    let Some(path) = rocprof_sample("v3/908_results.json.gz") else {
         return;
     };
     let script = "import gzip, json, sys\n\
