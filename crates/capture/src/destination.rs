@@ -52,7 +52,7 @@ pub enum Existing {
 }
 
 /// Where a recording's files go.
-#[derive(Clone, PartialEq)]
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Place {
     pub folder: PathBuf,
     /// It may lead through further folders.
@@ -65,7 +65,7 @@ impl Place {
     }
 
     /// Gives the folder that the files are in, and the rest of the prefix.
-    pub(crate) fn make_folder(&self) -> Result<(PathBuf, &str), Error> {
+    pub fn make_folder(&self) -> Result<(PathBuf, &str), Error> {
         let (folders, prefix) = self
             .prefix
             .split_at(self.prefix.rfind('/').map_or(0, |slash| slash + 1));
@@ -113,6 +113,24 @@ impl Claim {
                 }
                 Ok(None) => place.prefix = format!("{prefix}_{number}"),
                 Err(error) => return Err(Error::Claim { path, error }),
+            }
+        }
+        unreachable!("a folder holds fewer files than that")
+    }
+
+    /// A name for one process's exports, beside which there is no trace. Hold it until they are written.
+    pub fn for_exports(wanted: &Place, existing: &Existing) -> Result<Self, Error> {
+        const ENDINGS: [&str; 3] = ["results.db", "results.json", "agent_info.csv"];
+        for number in 0_u64.. {
+            let prefix = match number {
+                0 => wanted.prefix.clone(),
+                _ => format!("{}_{number}", wanted.prefix),
+            };
+            let claim = Self::new(&wanted.folder, &prefix, Existing::Keep)?;
+            let Place { folder, prefix } = &claim.place;
+            let is_there = |ending| folder.join(format!("{prefix}_{ending}")).exists();
+            if *existing == Existing::Replace || !ENDINGS.into_iter().any(is_there) {
+                return Ok(claim);
             }
         }
         unreachable!("a folder holds fewer files than that")

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use wavetap_analysis::Summary;
 use wavetap_formats::summary::{self, Tables};
-use wavetap_formats::{ExportOptions, Source};
+use wavetap_formats::{ExportOptions, Source, json};
 
 use crate::{Error, Format, Place};
 
@@ -14,8 +14,16 @@ pub struct Outputs {
     pub formats: BTreeSet<Format>,
     pub options: ExportOptions,
     pub tables: Option<(Tables, TablesTo)>,
-    /// The text of `<prefix>_config.json`.
-    pub config: Option<String>,
+    pub config: Option<Config>,
+}
+
+/// What `<prefix>_config.json` holds besides the facts of the trace.
+#[derive(Clone, Debug)]
+pub struct Config {
+    /// Under rocprofv3's names.
+    pub settings: serde_json::Map<String, serde_json::Value>,
+    /// The same as a job, which makes the file one for `-i`.
+    pub job: serde_json::Value,
 }
 
 #[derive(Clone, Debug)]
@@ -57,7 +65,11 @@ impl Outputs {
         }
         if let Some(config) = &self.config {
             let path = place.folder.join(format!("{}_config.json", place.prefix));
-            match std::fs::write(&path, config) {
+            let Place { folder, prefix } = place;
+            let mut document =
+                json::configuration(source, folder, prefix, &self.options, &config.settings);
+            document["jobs"] = serde_json::json!([config.job]);
+            match std::fs::write(&path, format!("{document:#}\n")) {
                 Ok(()) => tell(Made::File(&path)),
                 Err(error) => failure = failure.and(Err(Error::Claim { path, error })),
             }

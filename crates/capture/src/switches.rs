@@ -8,7 +8,7 @@ use wavetap_recorder::Source::{self, *};
 pub struct Switch {
     pub long: &'static str,
     pub short: Option<char>,
-    /// What sets it for ROCAttach. Each source has one switch of its own, and only those have one.
+    /// What sets it for ROCAttach. Each source has one switch of its own, and those have one.
     pub variable: Option<&'static str>,
     pub sources: &'static [Source],
     pub help: &'static str,
@@ -22,6 +22,7 @@ pub const SWITCHES: &[Switch] = &[
     Switch { long: "hip-trace", short: None, variable: None, sources: &[HipRuntime, HipCompiler], help: "All HIP calls, without kernels and copies" },
     Switch { long: "hsa-trace", short: None, variable: None, sources: &[HsaCore, HsaAmd, HsaImage, HsaFinalizer], help: "All HSA calls, without kernels and copies" },
     Switch { long: "kokkos-trace", short: None, variable: None, sources: &[Kokkos, Markers], help: "Kokkos regions and kernels, with markers and --kernel-rename (not when attaching)" },
+    Switch { long: GRAPHS, short: None, variable: Some("ROCPROF_HIP_GRAPH_TRACE"), sources: &[HipRuntime, Kernels], help: "A record of each graph launch in JSON and rocpd, with the HIP runtime calls and kernels that it is made from" },
     Switch { long: "marker-trace", short: None, variable: Some("ROCPROF_MARKER_API_TRACE"), sources: &[Markers], help: "ROCTx markers and ranges, and its pause and resume" },
     Switch { long: "rccl-trace", short: None, variable: Some("ROCPROF_RCCL_API_TRACE"), sources: &[Rccl], help: "RCCL calls, with their arguments and sizes" },
     Switch { long: "kernel-trace", short: None, variable: Some("ROCPROF_KERNEL_TRACE"), sources: &[Kernels], help: "Kernel dispatches" },
@@ -54,6 +55,8 @@ pub fn choose(value: impl Fn(&Switch) -> Option<bool>) -> BTreeSet<Source> {
     let set: Vec<_> = SWITCHES
         .iter()
         .filter_map(|switch| Some((switch, value(switch)?)))
+        // Graph launches are made from other records, which stay without them.
+        .filter(|&(switch, on)| on || switch.long != GRAPHS)
         .collect();
     let mut sources = BTreeSet::new();
     // Arguments add to whatever else is recorded, and so do not displace the default.
@@ -72,6 +75,8 @@ pub fn choose(value: impl Fn(&Switch) -> Option<bool>) -> BTreeSet<Source> {
     }
     sources
 }
+
+pub const GRAPHS: &str = "hip-graph-trace";
 
 /// The one switch that takes words in place of a BOOL.
 pub const OPENMP: &str = "ompt-trace";

@@ -9,7 +9,7 @@ use std::process::ExitCode;
 use clap::builder::{OsStringValueParser, TypedValueParser};
 pub use wavetap_capture::Format;
 use wavetap_capture::{Made, Outputs, Place};
-use wavetap_formats::{Source, csv};
+use wavetap_formats::{ExportOptions, KernelNames, Source, csv, legacy};
 
 use crate::flags::Export;
 use crate::say;
@@ -22,7 +22,7 @@ pub struct Args {
     #[arg(value_name = "TRACE")]
     traces: Vec<PathBuf>,
 
-    /// The formats to write: csv, pftrace, json, rocpd, otf2, chrome
+    /// The formats to write: csv, pftrace, json, rocpd, otf2, chrome, rocprof
     #[arg(
         short = 'f',
         long = "output-format",
@@ -46,19 +46,23 @@ pub struct Args {
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let (mut traces, mut formats) = (args.traces, Vec::new());
+    let mut as_rocprof = false;
     for word in args.words {
         match word {
+            Word::Rocprof => as_rocprof = true,
             Word::Format(format) => formats.push(format),
             Word::Trace(trace) => traces.push(trace),
         }
     }
-    let outputs = args.export.outputs(&formats)?;
-    if traces.is_empty() || outputs.is_empty() {
-        let missing = if outputs.is_empty() {
-            "a format"
-        } else {
-            "a trace"
-        };
+    // rocprof's files take the options that a Chrome trace does.
+    let stand_in = (as_rocprof && !formats.contains(&Format::Chrome)).then_some(Format::Chrome);
+    let mut outputs = args
+        .export
+        .outputs(&[&formats, stand_in.as_slice()].concat())?;
+    outputs.formats.retain(|&format| Some(format) != stand_in);
+    let lacks_format = outputs.is_empty() && !as_rocprof;
+    if traces.is_empty() || lacks_format {
+        let missing = if lacks_format { "a format" } else { "a trace" };
         say(&format!(
             "wavetap: export needs {missing}\nhelp: for example, `wavetap export app.wavetap -f csv`\n"
         ));
@@ -92,7 +96,12 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
             &args.output_directory.join(&prefix),
         )?;
         let folder = args.output_directory.clone();
-        write(&source, &outputs, &Place { folder, prefix })?;
+        let place = Place { folder, prefix };
+        warn_of_missing_symbols(&source, &outputs.options);
+        if as_rocprof {
+            write_as_rocprof(trace, &source, &outputs.options, &place)?;
+        }
+        write(&source, &outputs, &place)?;
         say(&summary::caveats(source.summary()));
         if source.is_imported() {
             say(&summary::notes(source.summary(), usize::MAX));
@@ -117,6 +126,37 @@ pub fn write(source: &Source, outputs: &Outputs, place: &Place) -> anyhow::Resul
     Ok(())
 }
 
+fn write_as_rocprof(
+    trace: &Path,
+    source: &Source,
+    options: &ExportOptions,
+    place: &Place,
+) -> anyhow::Result<()> {
+    let (folder, prefix) = place.make_folder()?;
+    let base = format!("{prefix}_rocprof");
+    for ending in ["csv", "json"] {
+        let file = folder.join(format!("{base}.{ending}"));
+        anyhow::ensure!(
+            file.canonicalize().ok() != Some(trace.canonicalize()?),
+            "the export would replace {file:?}, which it reads\n\
+             help: choose another folder with -d, or another prefix with -o"
+        );
+    }
+    let files = legacy::write(source, &folder, &base, options)?;
+    files.iter().for_each(|file| announce(file));
+    Ok(())
+}
+
+pub fn warn_of_missing_symbols(source: &Source, options: &ExportOptions) {
+    let count = source.kernels_without_symbols();
+    if options.kernel_names == KernelNames::Mangled && count > 0 {
+        say(&format!(
+            "wavetap: warning: --mangled-kernels has no effect on kernels of which the file has only the demangled name ({count})\n\
+             help: rocprofv3's JSON and databases have the symbols\n"
+        ));
+    }
+}
+
 pub fn announce(file: &Path) {
     let file = file.strip_prefix(".").unwrap_or(file);
     say(&format!("Wrote {}\n", printable(&file.to_string_lossy())));
@@ -126,6 +166,7 @@ pub fn announce(file: &Path) {
 #[derive(Clone)]
 enum Word {
     Format(Format),
+    Rocprof,
     Trace(PathBuf),
 }
 
@@ -134,6 +175,7 @@ impl Word {
         let text = word.to_string_lossy();
         match text.parse() {
             Ok(format) => Ok(Self::Format(format)),
+            Err(_) if text.eq_ignore_ascii_case("rocprof") => Ok(Self::Rocprof),
             Err(_) if text.contains(['.', '/']) || Path::new(&word).exists() => {
                 Ok(Self::Trace(word.into()))
             }

@@ -37,7 +37,7 @@ const PASSED_ON: [Signal; 11] = [
 
 pub struct Launcher(Signals);
 
-type Namer<'a> = &'a dyn Fn(&Subject) -> anyhow::Result<Place>;
+pub type Namer<'a> = &'a dyn Fn(&Subject) -> anyhow::Result<Place>;
 
 /// A program that has not started, and its recording.
 pub struct Ready<'a> {
@@ -51,6 +51,8 @@ pub struct Ready<'a> {
 
 /// A program that has ended.
 pub struct Ended {
+    /// The program, with its own pid.
+    pub subject: Subject,
     status: ExitStatus,
     /// An error stopped the recording, and not the program.
     recorder: anyhow::Result<Recorder<TraceFile>>,
@@ -162,6 +164,7 @@ impl Ready<'_> {
         loop {
             if let Some(status) = child.try_wait()? {
                 return Ok(Ended {
+                    subject: self.subject,
                     status,
                     recorder: Ok(recorder),
                 });
@@ -169,6 +172,7 @@ impl Ready<'_> {
             if let Err(error) = recorder.wait(&[launcher.0.fd()], None) {
                 drop(recorder);
                 return Ok(Ended {
+                    subject: self.subject,
                     status: launcher.wait(child)?,
                     recorder: Err(error.into()),
                 });

@@ -2,11 +2,13 @@
 
 mod attach;
 mod compat;
+mod doctor;
 mod ending;
 mod export;
 mod flags;
 mod inspect;
 mod launch;
+mod query;
 mod record;
 mod report;
 mod setup;
@@ -14,6 +16,7 @@ mod signals;
 mod sim;
 mod summary;
 mod tracing;
+mod view;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -40,10 +43,16 @@ enum Command {
     Export(export::Args),
     /// List the kernels in a program, library or code object, or disassemble them
     Inspect(inspect::Args),
+    /// Run SQL on traces, over rocpd's views
+    Query(query::Args),
+    /// Open a trace in Perfetto's UI, here or over ssh
+    View(view::Args),
     /// Run a program on the virtual GPU, with no profiler
     Sim(sim::Args),
     /// Write the C libraries and headers for tools, and links named as AMD's commands
     Setup(setup::Args),
+    /// Check that this machine can record, attach and export
+    Doctor(doctor::Args),
 }
 
 fn main() -> ExitCode {
@@ -66,8 +75,11 @@ fn main() -> ExitCode {
         Command::Report(args) => report::run(args),
         Command::Export(args) => export::run(args),
         Command::Inspect(args) => inspect::run(args),
+        Command::Query(args) => query::run(args),
+        Command::View(args) => view::run(args),
         Command::Sim(args) => sim::run(args),
         Command::Setup(args) => setup::run(args),
+        Command::Doctor(args) => doctor::run(args),
     };
     outcome.unwrap_or_else(|error| {
         complain(&error);

@@ -18,6 +18,7 @@ mod sorter;
 mod source;
 mod stash;
 mod stats;
+mod submissions;
 pub mod summary;
 mod timeline;
 mod view;

@@ -75,6 +75,8 @@ pub const KERNEL_DISPATCH: Kind = kind("KERNEL_DISPATCH", 11, Domain::Kernel);
 pub const MEMORY_COPY: Kind = kind("MEMORY_COPY", 10, Domain::Copy);
 pub const SCRATCH_MEMORY: Kind = kind("SCRATCH_MEMORY", 12, Domain::Scratch);
 pub const MEMORY_ALLOCATION: Kind = kind("MEMORY_ALLOCATION", 16, Domain::Allocation);
+/// The launch of a graph. rocprofv3's number for it is not known.
+pub const HIP_GRAPH: Kind = kind("HIP_GRAPH", 33, Domain::Hip);
 /// For an API that a later version added.
 pub const OTHER_API: Kind = kind("NONE", 0, Domain::Other);
 
@@ -193,6 +195,9 @@ pub const AGENT_PROPERTIES: &str = "\
     Sdma_Fw_Version Fw_Version Capability Cu_Per_Engine Max_Waves_Per_Cu Family_Id \
     Workgroup_Max_Size Grid_Max_Size Local_Mem_Size Hive_Id Gpu_Id Workgroup_Max_Dim_X \
     Workgroup_Max_Dim_Y Workgroup_Max_Dim_Z Grid_Max_Dim_X Grid_Max_Dim_Y Grid_Max_Dim_Z";
+
+/// Ends a simulated agent's product name in CSV, which has no column for that.
+pub const SIMULATED: &str = " (simulated)";
 
 pub fn agent_type(kind: AgentKind) -> &'static str {
     match kind {

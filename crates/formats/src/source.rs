@@ -1,11 +1,12 @@
 //! A trace that an exporter can read as often as it needs.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use wavetap_analysis::Summary;
-use wavetap_trace::{ReadError, Record, Warning};
+use wavetap_trace::{ProcessKey, ReadError, Record, Warning};
 
-use crate::{ExportError, Trace};
+use crate::{ExportError, Trace, import};
 
 /// A trace file, with what a first pass over it found.
 pub struct Source {
@@ -13,6 +14,7 @@ pub struct Source {
     records: usize,
     summary: Summary,
     warnings: Vec<Warning>,
+    pub(crate) prefixes: BTreeMap<ProcessKey, String>,
 }
 
 impl Source {
@@ -36,7 +38,55 @@ impl Source {
             records,
             summary,
             warnings: reader.warnings(),
+            prefixes: BTreeMap::new(),
         })
+    }
+
+    /// Opens a trace, or one after another those in a folder. A run often leaves the same events in
+    /// several formats, so only one is read: the first of `.wavetap`, rocpd, JSON and CSV that is there.
+    /// Returns how many files of the others were passed over.
+    pub fn open_each<E: From<ExportError>>(
+        path: &Path,
+        mut visit: impl FnMut(&Path, Self) -> Result<(), E>,
+    ) -> Result<usize, E> {
+        let groups = match path.is_dir() {
+            true => import::by_format(path).map_err(ExportError::from)?,
+            false => Default::default(),
+        };
+        for (index, files) in groups.iter().enumerate().take(groups.len() - 1) {
+            let mut found = false;
+            for file in files {
+                match Self::open(file) {
+                    Err(ExportError::Open(error)) if error.is_other_file() => {}
+                    opened => {
+                        let source = opened?;
+                        // As a configuration file is.
+                        if source.is_imported() && source.summary.active_processes().is_empty() {
+                            continue;
+                        }
+                        visit(file, source)?;
+                        found = true;
+                    }
+                }
+            }
+            if found {
+                return Ok(groups[index + 1..].iter().map(Vec::len).sum());
+            }
+        }
+        visit(path, Self::open(path)?).map(|()| 0)
+    }
+
+    /// Makes the files that hold only this process begin with `prefix`, a whole path in a folder that exists.
+    pub fn place_apart(&mut self, process: ProcessKey, prefix: String) {
+        self.prefixes.insert(process, prefix);
+    }
+
+    /// How many kernels have no symbol, as in a CSV file that has only their demangled names.
+    pub fn kernels_without_symbols(&self) -> usize {
+        let kernels = self.summary.definitions().kernels();
+        kernels
+            .filter(|kernel| self.is_imported() && kernel.symbol.contains(['(', '<', ':', ' ']))
+            .count()
     }
 
     pub fn summary(&self) -> &Summary {

@@ -200,16 +200,26 @@ impl<'a> View<'a> {
     }
 
     pub fn kernel_name(&self, process: ProcessKey, id: KernelId) -> Cow<'a, str> {
+        let mode = self.options.kernel_names;
         let kernel = self.definitions.kernel(process, id);
-        match (
-            self.options.kernel_names,
-            kernel.filter(|kernel| kernel.rename.is_none()),
-        ) {
-            (KernelNames::Mangled, Some(kernel)) => kernel.symbol.as_str().into(),
-            (KernelNames::Truncated, Some(_)) => {
-                names::truncated(self.definitions.demangled_name(process, id)).into()
-            }
-            _ => self.definitions.kernel_name(process, id),
+        let Some(kernel) = kernel.filter(|_| mode != KernelNames::Demangled) else {
+            return self.definitions.kernel_name(process, id);
+        };
+        let demangled = self.definitions.demangled_name(process, id);
+        // An import keeps the file's spelling of a name as a rename, which it is not.
+        let is_spelling = |name: &str| {
+            let is_whole = name.ends_with(')') && kernel.symbol.contains(names::truncated(name));
+            self.source.is_imported() && (is_whole || name == names::truncated(demangled))
+        };
+        let whole = match kernel.rename.as_deref() {
+            Some(name) if name == kernel.symbol => demangled,
+            Some(name) if is_spelling(name) => name,
+            Some(name) => return name.into(),
+            None => demangled,
+        };
+        match mode {
+            KernelNames::Mangled => kernel.symbol.as_str().into(),
+            _ => names::truncated(whole).into(),
         }
     }
 

@@ -4,7 +4,7 @@ use std::fmt;
 
 use crate::model::{Function, Parameter, ValueFormat};
 
-/// A parameter with its values. It displays as `7`, `0x7f00`, `true` or `{64, 1, 1}`.
+/// A parameter with its values. It displays as `7`, `0x7f00`, `true`, `{64, 1, 1}` or its text.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Argument<'a> {
     pub parameter: &'a Parameter,
@@ -46,6 +46,10 @@ impl Argument<'_> {
 
 impl fmt::Display for Argument<'_> {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        if self.parameter.format == ValueFormat::Text {
+            let bytes = Vec::from_iter(self.values.iter().flat_map(|value| value.to_le_bytes()));
+            return out.write_str(String::from_utf8_lossy(&bytes).trim_end_matches('\0'));
+        }
         let braces = if self.values.len() == 1 {
             ["", ""]
         } else {
@@ -59,7 +63,7 @@ impl fmt::Display for Argument<'_> {
                 ValueFormat::Float => write!(out, "{:?}", f64::from_bits(value)),
                 ValueFormat::Bool => write!(out, "{}", value != 0),
                 ValueFormat::Address => write!(out, "{value:#x}"),
-                ValueFormat::Unsigned => write!(out, "{value}"),
+                ValueFormat::Unsigned | ValueFormat::Text => write!(out, "{value}"),
             }?;
         }
         out.write_str(braces[1])

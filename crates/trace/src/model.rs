@@ -144,6 +144,8 @@ pub enum ValueFormat {
     Bool,
     /// A pointer or a handle, shown in hexadecimal.
     Address,
+    /// UTF-8 in all the parameter's values together, lowest byte first, padded with zeros.
+    Text,
     #[serde(other)]
     Unsigned,
 }

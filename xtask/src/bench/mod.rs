@@ -2,6 +2,7 @@
 
 mod attach;
 mod call_overhead;
+mod export;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -20,6 +21,9 @@ pub struct Options {
     /// How many times to measure each case
     #[arg(long, default_value_t = 9, value_parser = value_parser!(u32).range(1..))]
     rounds: u32,
+    /// How many events `export` makes up
+    #[arg(long, default_value_t = 10_000_000, value_parser = value_parser!(u64).range(100_000..))]
+    export_events: u64,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -28,6 +32,8 @@ enum Benchmark {
     CallOverhead,
     /// The pause and the delay of an attach, against gdb loading a library
     Attach,
+    /// The memory and time of each export, and how they grow with the trace
+    Export,
 }
 
 pub fn run(options: Options) -> Result<()> {
@@ -51,6 +57,7 @@ pub fn run(options: Options) -> Result<()> {
         match benchmark {
             Benchmark::CallOverhead => call_overhead::run(&bench)?,
             Benchmark::Attach => attach::run(&bench)?,
+            Benchmark::Export => export::run(&bench, options.export_events)?,
         }
     }
     Ok(())

@@ -74,9 +74,10 @@ const ROWS: &[Row] = &[
     ("output-directory d", Text("DIR"), "ROCPROF_OUTPUT_PATH", Works(General, "The folder to write in, which may hold placeholders [default: .]")),
     ("output-file o", Text("PREFIX"), "ROCPROF_OUTPUT_FILE_NAME", Works(General, "What the files' names begin with [default: %hostname%/%pid%]")),
     ("output-format f", List("FORMAT", ","), "ROCPROF_OUTPUT_FORMAT", Works(General, "Any of csv, json, pftrace, otf2, rocpd and chrome, beside the .wavetap file [default: rocpd]")),
-    ("output-config", Bool, "ROCPROF_OUTPUT_CONFIG_FILE", Works(General, "Also write the options as a job file, PREFIX_config.json")),
+    ("output-config", Bool, "ROCPROF_OUTPUT_CONFIG_FILE", Works(General, "Also write the settings to PREFIX_config.json, which -i takes as a job file")),
     ("minimum-output-data", Number("KIB"), "ROCPROF_MINIMUM_OUTPUT_BYTES", Works(General, "Write nothing if less was recorded, at 128 bytes a record")),
     ("log-level", Choice(&["fatal", "error", "warning", "info", "trace", "env", "config"]), "ROCPROF_LOG_LEVEL", Works(General, "fatal, error and warning leave out the files' names; config shows the options, env the added variables, info and trace both")),
+    ("doctor", Bool, "", Works(General, "Check the machine and the installation, and exit, as `wavetap doctor` does. It takes --format json")),
     ("disable-signal-handlers", Bool, "ROCPROF_SIGNAL_HANDLERS", Works(General, "Install no signal handler in the program, as wavetap never does")),
 
     ("kernel-rename", Bool, "ROCPROF_KERNEL_RENAME", Works(Tracing, "Name each kernel after the innermost ROCTx range of the thread that launched it")),
@@ -119,7 +120,6 @@ const ROWS: &[Row] = &[
     ("sdk-soversion", WORD, "", INSTALLATION),
     ("sdk-version", WORD, "", INSTALLATION),
 
-    ("hip-graph-trace", Bool, "ROCPROF_HIP_GRAPH_TRACE", refused("wavetap makes no record of a whole graph launch", "--kernel-trace records each kernel of a graph, with the call that launched it")),
     ("hip-event-trace", Bool, "ROCPROF_HIP_EVENT_TRACE", refused("wavetap does not time event barriers on the GPU", "--hip-runtime-trace records the hipEvent* calls")),
     ("rocdecode-trace", Bool, "ROCPROF_ROCDECODE_API_TRACE", LIBRARY),
     ("rocjpeg-trace", Bool, "ROCPROF_ROCJPEG_API_TRACE", LIBRARY),
@@ -163,7 +163,6 @@ const ROWS: &[Row] = &[
     ("att-serialize-all", Bool, "", THREAD_TRACE),
     ("att-no-detail", Bool, "", THREAD_TRACE),
 
-    ("doctor", Bool, "", refused("it checks AMD's profiler libraries, which wavetap does not use", "a short `wavetap record` says whether the GPU can be used")),
     ("readlink", Bool, "", OWN_TESTS),
     ("realpath", Bool, "", OWN_TESTS),
     ("suppress-marker-preload", Bool, "", OWN_TESTS),
@@ -205,7 +204,8 @@ const fn refused(reason: &'static str, nearest: &'static str) -> State {
     Refused(Refusal { reason, nearest })
 }
 
-/// The refused flags that the original's aggregates turn on, and those aggregates.
+/// The refused flags that the original's aggregates turn on, and those aggregates. Graph launches are
+/// left out only where kernels are.
 #[rustfmt::skip]
 pub const LEFT_OUT: [(&[&str], &[&str]); 2] = [
     (&["hip-graph-trace", "hip-event-trace"], &["sys-trace", "runtime-trace", "hip-trace", "hip-runtime-trace"]),

@@ -2,6 +2,7 @@
 //!
 //! Each is read into [`Values`] by the one table of [`flags`], and [`Settings`] checks them together.
 
+mod config;
 pub mod flags;
 mod settings;
 mod values;

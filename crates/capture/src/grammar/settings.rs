@@ -15,7 +15,7 @@ use crate::live::Error;
 use crate::naming::Naming;
 use crate::outputs::{Outputs, TablesTo};
 use crate::selection::Request;
-use crate::switches::{self, OPENMP, SWITCHES, Switch};
+use crate::switches::{self, GRAPHS, OPENMP, SWITCHES, Switch};
 
 /// About what the original keeps for a record, which `--minimum-output-data` counts.
 const RECORD_BYTES: u64 = 128;
@@ -45,7 +45,6 @@ impl Settings {
             formats.push(Format::Rocpd);
         }
         let (mut outputs, warnings) = outputs(values, formats)?;
-        outputs.config = values.is_on("output-config").then(|| values.to_job_file());
 
         let mut sources = values.sources();
         if sources.is_empty() {
@@ -59,6 +58,10 @@ impl Settings {
         }
         let mut options = Options::new(sources, when_full);
         options.selection = request(values).check(&options.sources).map_err(invalid)?;
+
+        if values.is_on("output-config") {
+            outputs.config = Some(super::config::describe(values, &options, &outputs));
+        }
 
         let mut naming = Naming::new(
             values.text("output-directory").unwrap_or(".").as_ref(),
@@ -112,6 +115,13 @@ impl Values {
                 }
             }
         }
+        let sources = self.sources();
+        if self.is_on(GRAPHS) && !sources.is_superset(&[Source::HipRuntime, Source::Kernels].into())
+        {
+            return Err(invalid(
+                "--hip-graph-trace needs HIP runtime calls and kernels, and another option turns them off\nhelp: leave that option out",
+            ));
+        }
         let (mut aggregate, mut left_out) = (None, Vec::new());
         for (members, aggregates) in LEFT_OUT {
             if let Some(given) = aggregates.iter().find(|long| self.is_on(long)) {
@@ -120,7 +130,8 @@ impl Values {
                     members
                         .iter()
                         .copied()
-                        .filter(|long| self.boolean(long).is_none()),
+                        .filter(|long| self.boolean(long).is_none())
+                        .filter(|&long| long != GRAPHS || !sources.contains(&Source::Kernels)),
                 );
             }
         }
@@ -147,7 +158,8 @@ impl Values {
     /// A false aggregate takes its members out of a wider one only if it is a part of that one. The
     /// others just add nothing, so that `runtime_trace: false` in a job file leaves `sys_trace` whole.
     pub(super) fn switch(&self, switch: &Switch) -> Option<bool> {
-        let only_adds = ["sys-trace", "runtime-trace", "kokkos-trace"].contains(&switch.long);
+        let only_adds =
+            ["sys-trace", "runtime-trace", "kokkos-trace", GRAPHS].contains(&switch.long);
         self.boolean(switch.long).filter(|&on| on || !only_adds)
     }
 

@@ -82,6 +82,10 @@ impl Values {
 
     /// A job file that gives the same values.
     pub fn to_job_file(&self) -> String {
+        format!("{:#}\n", serde_json::json!({ "jobs": [self.to_job()] }))
+    }
+
+    pub(super) fn to_job(&self) -> serde_json::Value {
         let keys = flags::all().iter().filter_map(|flag| {
             let words = self.0.get(flag.long)?;
             let value = match flag.value {
@@ -92,9 +96,6 @@ impl Values {
             };
             Some((flag.long.replace('-', "_"), value))
         });
-        format!(
-            "{:#}\n",
-            serde_json::json!({ "jobs": [serde_json::Map::from_iter(keys)] })
-        )
+        keys.collect()
     }
 }

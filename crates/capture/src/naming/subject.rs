@@ -53,6 +53,19 @@ impl Subject {
         }
     }
 
+    /// One of the program's processes, as a trace knows it. The rest is taken to be inherited.
+    pub fn descendant(&self, process: &wavetap_trace::Process) -> Self {
+        let mut subject = self.clone();
+        if process.pid != self.pid {
+            (subject.pid, subject.parent) = (process.pid, process.parent_pid);
+        }
+        if !process.command.is_empty() {
+            subject.command.clone_from(&process.command);
+        }
+        subject.environment.extend(process.environment.clone());
+        subject
+    }
+
     /// What cannot be read is left empty: the attach then says what is wrong.
     pub fn running(pid: u32) -> Self {
         let read = |name| {

@@ -12,7 +12,7 @@ use wavetap_capture::grammar::{Settings, Values};
 use wavetap_capture::naming::Subject;
 use wavetap_capture::{Place, TraceFile, environment};
 use wavetap_formats::{Source, legacy};
-use wavetap_recorder::{Recorder, WhenFull};
+use wavetap_recorder::{Recorder, When, WhenFull};
 
 use self::Effect::{Moot, Own, Refused, Sets};
 use super::{Command, ON_VIRTUAL_GPU, print, rocprofv3, tell};
@@ -58,7 +58,7 @@ pub const FLAGS: &[(&str, &str, Effect)] = &[
     ("o", "FILE.csv", Own("The base of the results' names [default: results.csv, or that of -i]")),
     ("d", "DIR", Own("The folder for the .wavetap file [default: that of the results]")),
     ("i", "FILE.txt", Own("An input file, which may name no counter or filter")),
-    ("trace-start", ON_OFF, Own("With off, record only from roctxProfilerResume to roctxProfilerPause [default: on]")),
+    ("trace-start", ON_OFF, Own("With off, record nothing until roctracer_start or roctxProfilerResume [default: on]")),
     ("trace-period", "DELAY:LENGTH:RATE", Own("After DELAY, record for LENGTH once in each RATE. Each ends in m, s, ms or us")),
     ("verbose", "", Own("Show the same options as a job file for rocprofv3")),
     ("version", "", Own("Print the version")),
@@ -152,11 +152,10 @@ fn run(matches: &ArgMatches) -> anyhow::Result<ExitCode> {
     }
 
     let mut settings = Settings::new(&values, &environment(), WhenFull::Wait)?;
-    // rocprofv3's default format needs them, and these files do not.
-    settings
-        .options
-        .sources
-        .remove(&wavetap_recorder::Source::Arguments);
+    if text("trace-period").is_none() {
+        let started = !text("trace-start").is_some_and(|word| word.eq_ignore_ascii_case("off"));
+        settings.options.selection.when = When::Roctracer { started };
+    }
     let folder = results.parent().unwrap_or(".".as_ref());
     let trace = Place {
         folder: text("d").map_or(folder, Path::new).into(),
@@ -227,10 +226,6 @@ fn values<'a>(text: &impl Fn(&'static str) -> Option<&'a str>) -> anyhow::Result
             text("trace-period").is_none(),
             "--trace-start off and --trace-period each choose when to record\nhelp: give only one of them"
         );
-        warn(
-            "with --trace-start off, recording begins at roctxProfilerResume; roctracer_start is not heard",
-        );
-        set("selected-regions", &["on"])?;
     }
     if let Some(period) = text("trace-period") {
         let [first, rest] = periods(period).with_context(|| {

@@ -22,7 +22,7 @@ const SPANS: [&str; 7] = [
     "roctxMarkA /after",
 ];
 
-fn program() -> PathBuf {
+pub fn program() -> PathBuf {
     system_packages(&["libtrilinos-kokkos-dev"]);
     let roctx = roctx_flags();
     let kokkos = ["-isystem/usr/include/trilinos", "-ltrilinos_kokkoscore"];

@@ -5,11 +5,12 @@ use std::fs;
 use std::os::unix::process::ExitStatusExt;
 use std::process::Command;
 
-use wavetap_devkit::{Child, Finished, run, system_program};
+use wavetap_devkit::{Child, Finished, run};
 
 use crate::installed::{Installed, with_target};
 use crate::job::{PROMPT, Program, hip_program, sim, until, wavetap, workload};
 use crate::markers::with_roctx;
+use crate::switching::sqlite;
 
 const KERNEL: &str = "vector_add(float const*, float const*, float*, int)";
 
@@ -17,7 +18,7 @@ type Row = BTreeMap<String, String>;
 
 impl Installed {
     /// A link and its words, on the virtual GPU.
-    fn on_gpu(&self, line: &str) -> Command {
+    pub fn on_gpu(&self, line: &str) -> Command {
         let mut words = line.split_whitespace();
         let mut command = sim(self.path("bin").join(words.next().unwrap()));
         command.args(words).current_dir(self.path(""));
@@ -40,23 +41,23 @@ impl Installed {
             .args(["-c", &format!("PATH=$PWD/bin:$PATH; {line}")]))
     }
 
-    fn rows(&self, name: &str) -> Vec<Row> {
+    pub fn rows(&self, name: &str) -> Vec<Row> {
         let mut reader = csv::Reader::from_path(self.path(name)).expect(name);
         reader.deserialize().map(Result::unwrap).collect()
     }
 
-    fn column(&self, name: &str, column: &str) -> Vec<String> {
+    pub fn column(&self, name: &str, column: &str) -> Vec<String> {
         self.rows(name)
             .iter()
             .map(|row| row[column].clone())
             .collect()
     }
 
-    fn json(&self, name: &str) -> serde_json::Value {
+    pub fn json(&self, name: &str) -> serde_json::Value {
         serde_json::from_slice(&fs::read(self.path(name)).expect(name)).unwrap()
     }
 
-    fn files(&self, folder: &str) -> Vec<String> {
+    pub fn files(&self, folder: &str) -> Vec<String> {
         let entries = self.path(folder).read_dir().expect(folder);
         let mut names =
             Vec::from_iter(entries.map(|entry| entry.unwrap().file_name().into_string().unwrap()));
@@ -110,14 +111,8 @@ fn a_launch_writes_rocpd_under_the_host_and_the_programs_pid() {
         1
     );
 
-    let script = "import sqlite3, sys; print(sqlite3.connect(sys.argv[1]).execute(\"select count(*) from kernels where name like 'count(%'\").fetchone()[0])";
-    let mut python = Command::new(system_program("python3", "python3"));
-    assert_eq!(
-        run(python.args(["-c", script]).arg(database))
-            .assert_success()
-            .stdout,
-        "6\n"
-    );
+    let sql = "select count(*) from kernels where name like 'count(%'";
+    assert_eq!(sqlite(&database, sql), serde_json::json!([[6]]));
 }
 
 #[test]
@@ -349,6 +344,30 @@ fn rocprof_gives_hot_spots_and_a_chrome_trace() {
         7
     );
 
+    let sql = "select count(*), sum(DurationNs) from KERN";
+    assert_eq!(
+        sqlite(&installed.path("results.db"), sql),
+        serde_json::json!([[7, total]])
+    );
+    let agents = fs::read_to_string(installed.path("results.sysinfo.txt")).unwrap();
+    let arch = wavetap_devkit::Toolchain::get().arch();
+    assert!(
+        agents.contains(&format!(
+            "Agent 2\n*******\n  Name:                    {arch}\n"
+        )),
+        "{agents}"
+    );
+    // An export gives the same files, and an import still knows what the GPU was.
+    installed
+        .shell(&format!(
+            "{} export results.wavetap -f rocprof",
+            env!("CARGO_BIN_EXE_wavetap")
+        ))
+        .assert_success();
+    assert_eq!(installed.json("results_rocprof.json"), trace);
+    let imported = wavetap_formats::Source::open(&installed.path("results.json")).unwrap();
+    assert!(imported.summary().simulated());
+
     run(installed.adding(
         "rocprof --hip-trace --basenames on -d raw -o runs/one.csv",
         2,
@@ -394,6 +413,7 @@ fn each_mistake_gets_upstreams_status_and_a_reason_and_leaves_no_file() {
         ("rocprofv3 --kernel-trace -o %pidd% -- echo ran", 1, "unknown placeholder, \"pidd\""),
         ("rocprofv3 --kernel-trace --summary-groups '(' -- echo ran", 1, "not a regular expression"),
         ("rocprofv3 --att -- echo ran", 1, "thread trace hardware\nhelp: --kernel-trace --stats"),
+        ("rocprofv3 --hip-graph-trace --kernel-trace=false -- echo ran", 1, "needs HIP runtime calls and kernels"),
         ("rocprofv3 --kfd-trace -- echo ran", 1, "cannot honour --kfd-trace"),
         ("ROCPROF_ATT_TARGET_CU=2 rocprofv3 -r -- echo ran", 1, "ROCPROF_ATT_TARGET_CU=\"2\" asks for"),
         ("rocprofv3 -r -P 1:1:1 --selected-regions -- echo ran", 1, "each choose when to record"),

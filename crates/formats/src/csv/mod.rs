@@ -54,18 +54,28 @@ pub fn write(
 }
 
 /// What the names of each process's files begin with. Only a process with events has files. If there
-/// are several, each gets its pid, and a pid that comes again gets a count too.
+/// are several, each gets its pid, and a pid that comes again gets a count too. A process that
+/// was [placed apart](Source::place_apart) has its own prefix, and counts only with those that share it.
 pub fn prefixes(source: &Source, prefix: &str) -> BTreeMap<ProcessKey, String> {
     let summary = source.summary();
     let processes = summary.active_processes();
-    let mut uses = BTreeMap::new();
+    let own = |key| source.prefixes.get(&key).map_or(prefix, String::as_str);
+    let (mut sharers, mut uses) = (BTreeMap::new(), BTreeMap::new());
+    for &key in processes {
+        *sharers.entry(own(key)).or_insert(0) += 1;
+    }
     let mut prefix_of = |key| {
         let pid = summary
             .definitions()
             .process(key)
             .map_or(0, |process| process.pid);
-        match *uses.entry(pid).and_modify(|count| *count += 1).or_insert(1) {
-            _ if processes.len() == 1 => prefix.to_owned(),
+        let prefix = own(key);
+        match *uses
+            .entry((prefix, pid))
+            .and_modify(|count| *count += 1)
+            .or_insert(1)
+        {
+            _ if sharers[prefix] == 1 => prefix.to_owned(),
             1 => format!("{prefix}_{pid}"),
             count => format!("{prefix}_{pid}-{count}"),
         }

@@ -128,6 +128,12 @@ pub const AGENTS: Table = Table {
 
 pub fn agent_row(row: &mut Row, agent: &Agent) {
     let property = |column: &str| agent.properties.get(&column.to_lowercase()).copied();
+    let product = agent.product.clone()
+        + if agent.simulated {
+            names::SIMULATED
+        } else {
+            ""
+        };
     row.numbers([agent.node, agent.id.0])
         .text(names::agent_type(agent.kind))
         .numbers(
@@ -135,5 +141,5 @@ pub fn agent_row(row: &mut Row, agent: &Agent) {
                 .split(' ')
                 .map(|column| property(column).unwrap_or(0)),
         )
-        .texts([&agent.name, &agent.vendor, &agent.product, &agent.model].map(String::as_str));
+        .texts([&agent.name, &agent.vendor, &product, &agent.model].map(String::as_str));
 }

@@ -1,24 +1,28 @@
-//! A call's arguments, from the text that the files hold to the numbers that the model holds.
+//! A call's arguments, from the text that the files hold to the values that the model holds.
 
-use wavetap_trace::{Parameter, ValueFormat};
+use wavetap_trace::{MAX_VALUES, Parameter, ValueFormat};
 
 use super::limits;
 
 /// The most numbers of one argument. With [`limits::ARGUMENTS`] it makes the most that a call may have.
-const MAX_FIELDS: usize = wavetap_trace::MAX_VALUES / limits::ARGUMENTS;
+const MAX_FIELDS: usize = MAX_VALUES / limits::ARGUMENTS;
+
+const MAX_TEXT_BYTES: usize = 1024;
 
 #[derive(Default)]
 pub struct Arguments {
     pub parameters: Vec<Parameter>,
     pub values: Vec<u64>,
-    /// Those that are not numbers, such as strings and the names of constants.
+    /// Those that are too long, or too many.
     pub left_out: u64,
 }
 
 impl Arguments {
     pub fn push(&mut self, name: &str, c_type: &str, text: &str) {
         let room = self.parameters.len() < limits::ARGUMENTS && name.len() + c_type.len() <= 1024;
-        match numbers(text.trim()).filter(|_| room) {
+        let found = numbers(text.trim()).or_else(|| packed(text));
+        let fits = |(_, values): &(_, Vec<_>)| self.values.len() + values.len() <= MAX_VALUES;
+        match found.filter(|found| room && fits(found)) {
             Some((format, values)) => {
                 self.parameters.push(Parameter {
                     name: name.into(),
@@ -62,6 +66,15 @@ fn legacy_value_end(text: &str) -> Option<usize> {
         }
         false
     })
+}
+
+/// A string, a structure or the name of a constant. A function is defined anew for each length of its
+/// arguments, so lengths are rounded up to keep them few.
+fn packed(text: &str) -> Option<(ValueFormat, Vec<u64>)> {
+    let mut bytes = (text.len() <= MAX_TEXT_BYTES).then(|| text.as_bytes().to_vec())?;
+    bytes.resize(text.len().next_power_of_two().max(32), 0);
+    let values = bytes.as_chunks().0.iter().copied().map(u64::from_le_bytes);
+    Some((ValueFormat::Text, values.collect()))
 }
 
 /// From `7`, `{64, 1, 1}` or `{z=1, y=1, x=64}`.

@@ -45,7 +45,7 @@ pub enum OpenError {
 
 impl OpenError {
     /// Whether the file is simply something else, rather than a trace that cannot be read.
-    pub(super) fn is_other_file(&self) -> bool {
+    pub(crate) fn is_other_file(&self) -> bool {
         use ReadError::{Compressed, Empty, Foreign};
         matches!(
             self,

@@ -76,6 +76,23 @@ impl Trace {
     }
 }
 
+/// The files in a folder and below it that look like ours, like SQLite, like JSON, and like other text.
+pub(crate) fn by_format(folder: &Path) -> Result<[Vec<PathBuf>; 4], OpenError> {
+    let mut groups: [Vec<_>; 4] = Default::default();
+    for path in csv::files(folder, &mut Sink::new(folder))? {
+        let group = match Input::open(&path)?.format().map_err(Problem::of(&path)) {
+            Ok(Format::Wavetap) => 0,
+            Ok(Format::Sqlite) => 1,
+            Ok(Format::Json) => 2,
+            Ok(Format::Text) => 3,
+            Err(error) if error.is_other_file() => continue,
+            Err(error) => return Err(error),
+        };
+        groups[group].push(path);
+    }
+    Ok(groups)
+}
+
 /// One of several readers of a file, each with a position of its own.
 struct Shared {
     file: Arc<File>,

@@ -15,7 +15,7 @@ use super::{kinds, limits};
 
 /// Beyond this many subjects, what is left out is counted under one.
 const MAX_SUBJECTS: usize = 40;
-pub const TEXT_ARGUMENTS: &str = "arguments that are not numbers";
+pub const LONG_ARGUMENTS: &str = "arguments that are too long";
 
 pub struct Sink<'a> {
     folder: &'a Path,
@@ -119,7 +119,7 @@ impl<'a> Sink<'a> {
         let span = kinds::span(api, operation);
         let name = span.map_or(operation, |(name, _)| name);
         let function = self.catalogue.function(api, name, &arguments.parameters)?;
-        self.leave_out(TEXT_ARGUMENTS, arguments.left_out);
+        self.leave_out(LONG_ARGUMENTS, arguments.left_out);
         self.note_times(&common);
         self.numbered_calls += u64::from(common.correlation == 0);
         let call = Call {
@@ -168,9 +168,16 @@ impl<'a> Sink<'a> {
         (self.events.text(process, correlation, text)).map_err(Problem::Scratch)
     }
 
-    /// Its kernel is an index from the catalogue. Its origin and timing come from `common`.
+    /// Its kernel is an index from the catalogue. Its origin and timing come from `common`, except for
+    /// the time of its submission, if it has one.
     pub fn dispatch(&mut self, common: Common, mut dispatch: Dispatch) -> Result<(), Problem> {
+        let submitted = dispatch.origin.submitted;
         (dispatch.origin, dispatch.timing) = self.work(&common, "kernel")?;
+        if (1..common.start).contains(&submitted) {
+            dispatch.origin.submitted = submitted;
+            let process = self.catalogue.process_mut(common.process);
+            process.start = process.start.min(submitted);
+        }
         self.catalogue.note_dispatch(dispatch.kernel);
         if dispatch.id == 0 {
             self.numbered_dispatches += 1;

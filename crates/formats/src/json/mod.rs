@@ -3,6 +3,7 @@
 //! A document has an array for each kind of record, and a trace mixes kinds and processes. So one
 //! pass spells the records out and stashes them by array, and the documents are then put together.
 
+mod config;
 pub(crate) mod objects;
 mod records;
 mod text;
@@ -15,11 +16,13 @@ use std::path::{Path, PathBuf};
 use serde_json::{Value, json};
 use wavetap_trace::{KernelId, ProcessKey};
 
+pub use self::config::configuration;
 use self::records::Operations;
 pub(crate) use self::text::Text;
 use crate::names::Domain;
 use crate::stash::{Stash, Ticket};
 use crate::stats::Stats;
+use crate::submissions::Submissions;
 use crate::view::{Detail, Event, View};
 use crate::{ExportError, ExportOptions, Source, csv};
 
@@ -29,7 +32,8 @@ const BUFFER_BYTES: usize = 4 << 20;
 const MAX_ID: u32 = 1 << 22;
 /// The array of the markers' texts, among those of records.
 const MESSAGES: &str = "messages";
-/// Present in every document. Those of OpenMP and of unknown APIs follow if they have records.
+const GRAPH_LAUNCHES: &str = "hip_graph";
+/// Present in every document. Those of graphs, of OpenMP and of unknown APIs follow if they have records.
 const ARRAYS: &str = "\
     kernel_dispatch hip_api hsa_api marker_api rccl_api memory_copy memory_allocation \
     scratch_memory rocdecode_api rocjpeg_api pc_sample_host_trap pc_sample_stochastic";
@@ -46,6 +50,7 @@ pub fn write(
         view: &view,
         stats: options.stats.then(|| Stats::collect(&view)).transpose()?,
         operations: Operations::new(&view),
+        submissions: Submissions::collect(&view, folder)?,
         stash: Stash::new(folder),
         arrays: BTreeMap::new(),
         buffered: 0,
@@ -80,6 +85,7 @@ struct Documents<'a> {
     view: &'a View<'a>,
     stats: Option<Stats>,
     operations: Operations<'a>,
+    submissions: Submissions,
     stash: Stash<'a>,
     arrays: BTreeMap<(ProcessKey, &'static str), Array>,
     buffered: usize,
@@ -101,12 +107,20 @@ impl Documents<'_> {
     }
 
     fn add(&mut self, event: &Event) -> io::Result<()> {
+        let work = self.submissions.of(event)?;
+        if work.graph != 0 {
+            let array = self
+                .arrays
+                .entry((event.process, GRAPH_LAUNCHES))
+                .or_default();
+            self.buffered += array.push(|out| records::write_graph_launch(out, event, &work))?;
+        }
         let array = self
             .arrays
             .entry((event.process, event.kind.domain.category()))
             .or_default();
-        self.buffered +=
-            array.push(|out| records::write(out, self.view, &self.operations, event))?;
+        self.buffered += array
+            .push(|out| records::write(out, self.view, &self.operations, event, work.stream))?;
         match event.detail {
             Detail::Dispatch(dispatch) => self.note_kernel(event.process, dispatch.kernel),
             Detail::Host(..) if event.kind.domain == Domain::Marker => {
@@ -208,9 +222,12 @@ impl Documents<'_> {
             out,
             r#","callback_records":{{"counter_collection":[]}},"buffer_records":{{"#
         )?;
-        let ours = [Domain::OpenMp, Domain::Other]
-            .map(Domain::category)
-            .into_iter();
+        let ours = [
+            GRAPH_LAUNCHES,
+            Domain::OpenMp.category(),
+            Domain::Other.category(),
+        ]
+        .into_iter();
         let ours = ours.filter(|&name| self.arrays.contains_key(&(process, name)));
         for (index, name) in ARRAYS.split(' ').chain(ours).enumerate() {
             self.copy_array(

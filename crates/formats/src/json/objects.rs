@@ -49,7 +49,11 @@ pub fn metadata(view: &View, process: ProcessKey, config: Value) -> Value {
 
 /// The settings of this one export, in `format`.
 pub fn config(view: &View, folder: &Path, prefix: &str, format: &str) -> Value {
-    let folder = folder.to_string_lossy();
+    // A process that has a place of its own has a whole path as its prefix.
+    let (folder, prefix) = match prefix.rsplit_once('/').filter(|_| prefix.starts_with('/')) {
+        Some((own, prefix)) => (own.into(), prefix),
+        None => (folder.to_string_lossy(), prefix),
+    };
     let renamed = view
         .definitions
         .kernels()

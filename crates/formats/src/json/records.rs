@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 use std::io::{self, Write};
 
 use serde_json::{Value, json};
-use wavetap_trace::{Argument, FunctionId, Origin};
+use wavetap_trace::{AgentId, Argument, FunctionId, Origin};
 
 use super::Text;
 use super::objects::agent_handle;
 use crate::names::{self, Domain};
+use crate::submissions::Submitted;
 use crate::view::{Detail, Event, View};
 
 /// In the order of their numbers.
@@ -63,6 +64,9 @@ impl<'a> Operations<'a> {
             ("MARKER_CORE_RANGE_API", RANGE_OPERATIONS.to_vec()),
             ("MARKER_CONTROL_API", CONTROL_OPERATIONS.to_vec()),
         ]);
+        if view.source.summary().graph_nodes() > 0 {
+            by_kind.insert(names::HIP_GRAPH.name, vec!["HIP_GRAPH_EXEC_LAUNCH"]);
+        }
         let numbered = view.definitions.functions().map(|function| {
             let known = by_kind.entry(view.call_kind(function.id).name).or_default();
             let fixed = known
@@ -82,7 +86,8 @@ impl<'a> Operations<'a> {
     }
 
     pub fn buffer_kinds(&self) -> impl Iterator<Item = Value> {
-        BUFFER_KINDS.split(' ').map(|kind| self.table(kind))
+        let graphs = Some(names::HIP_GRAPH.name).filter(|kind| self.by_kind.contains_key(kind));
+        (BUFFER_KINDS.split(' ').chain(graphs)).map(|kind| self.table(kind))
     }
 
     pub fn callback_kinds(&self) -> impl Iterator<Item = Value> {
@@ -99,11 +104,13 @@ impl<'a> Operations<'a> {
     }
 }
 
+/// `stream` is that of the work that a HIP call submitted.
 pub fn write(
     out: &mut Vec<u8>,
     view: &View,
     operations: &Operations,
     event: &Event,
+    stream: u32,
 ) -> io::Result<()> {
     let (mut external, mut ancestor) = (0, None);
     // The size is that of rocprofv3's structure in C, which says nothing about the JSON.
@@ -152,7 +159,22 @@ pub fn write(
         write!(out, r#","timing":"{timing}""#)?;
     }
     write_detail(out, view, event)?;
+    if event.kind.domain == Domain::Hip {
+        handle(out, "stream_id", stream.into())?;
+    }
     out.write_all(b"}")
+}
+
+/// `call` launched the graph.
+pub fn write_graph_launch(out: &mut Vec<u8>, call: &Event, work: &Submitted) -> io::Result<()> {
+    let record = json!({
+        "size": 96, "kind": names::HIP_GRAPH.id, "operation": 0, "thread_id": call.tid,
+        "correlation_id": {"internal": call.correlation, "external": 0},
+        "start_timestamp": call.start, "end_timestamp": call.end,
+        "agent_id": {"handle": agent_handle(AgentId(work.agent))}, "queue_id": {"handle": work.queue},
+        "graph_exec_id": work.graph, "kernel_dispatch_count": work.dispatches,
+    });
+    write!(out, "{record}")
 }
 
 fn write_detail(out: &mut Vec<u8>, view: &View, event: &Event) -> io::Result<()> {
@@ -163,9 +185,6 @@ fn write_detail(out: &mut Vec<u8>, view: &View, event: &Event) -> io::Result<()>
             }
             if event.kind.domain == Domain::Hip || !values.is_empty() {
                 write_arguments(out, view.arguments(call.function, values))?;
-            }
-            if event.kind.domain == Domain::Hip {
-                handle(out, "stream_id", 0)?;
             }
             Ok(())
         }
@@ -231,7 +250,8 @@ fn write_arguments<'a>(
         );
         write!(
             out,
-            r#"{separator}{{"type":{c_type},"name":{name},"value":"{argument}"}}"#
+            r#"{separator}{{"type":{c_type},"name":{name},"value":{}}}"#,
+            Text(&argument.to_string())
         )?;
         separator = ",";
     }

@@ -1,7 +1,8 @@
-//! One database while it is filled: its suffixed tables and its strings.
+//! One process's part of a database while it is filled: its rows and its strings.
 
 use std::collections::HashMap;
 use std::path::Path;
+use std::rc::Rc;
 
 use foldhash::fast::RandomState;
 use rusqlite::types::ValueRef;
@@ -13,10 +14,22 @@ use super::schema;
 const STRING_BYTES: usize = 2 << 20;
 
 #[derive(Clone, Copy)]
-pub struct Cell<'a>(ValueRef<'a>);
+pub struct Cell<'a>(pub ValueRef<'a>);
+
+/// Begins a transaction on a file that exists, or with an empty path on a temporary one.
+pub fn connect(path: &Path) -> Result<Connection> {
+    let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
+    let connection = Connection::open_with_flags(path, flags)?;
+    // An export that fails is done again from its trace, so it needs no journal.
+    connection.execute_batch(
+        "PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA foreign_keys = OFF; BEGIN",
+    )?;
+    Ok(connection)
+}
 
 pub struct Database {
-    connection: Connection,
+    connection: Rc<Connection>,
+    guid: String,
     suffix: String,
     /// By table. Every row of a table names the same columns.
     inserts: HashMap<&'static str, String, RandomState>,
@@ -27,25 +40,27 @@ pub struct Database {
 impl Database {
     pub fn create(path: &Path, guid: &str) -> Result<Self> {
         // With `./` in front, a relative name cannot be taken for a URI.
-        let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
-        let connection = Connection::open_with_flags(Path::new(".").join(path), flags)?;
+        let connection = connect(&Path::new(".").join(path))?;
         let suffix = format!("_{}", guid.replace('-', "_"));
-        // An export that fails is done again from its trace, so it needs no journal.
-        connection.execute_batch(
-            "PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA foreign_keys = OFF; BEGIN",
-        )?;
         connection.execute_batch(&schema::statements(guid, &suffix))?;
         connection.set_prepared_statement_cache_capacity(32);
+        let sql = format!("INSERT INTO rocpd_metadata{suffix} (tag, value) VALUES (?, ?)");
+        for row in [["schema_version", "3"], ["uuid", &suffix], ["guid", guid]] {
+            connection.execute(&sql, row)?;
+        }
+        Self::within(Rc::new(connection), guid, &suffix)
+    }
+
+    /// Adds to tables that exist, and that other processes may share.
+    pub fn within(connection: Rc<Connection>, guid: &str, suffix: &str) -> Result<Self> {
         let mut database = Self {
             connection,
-            suffix: suffix.clone(),
+            guid: guid.into(),
+            suffix: suffix.into(),
             inserts: HashMap::default(),
             strings: HashMap::default(),
             string_bytes: 0,
         };
-        for (tag, value) in [("schema_version", "3"), ("uuid", &suffix), ("guid", guid)] {
-            database.insert("metadata", &[("tag", tag.into()), ("value", value.into())])?;
-        }
         database.string("")?;
         Ok(database)
     }
@@ -59,8 +74,8 @@ impl Database {
                 .collect();
             let (columns, places) = (columns.join(","), vec!["?"; row.len()].join(","));
             format!(
-                "INSERT INTO rocpd_{table}{} ({columns}) VALUES ({places})",
-                self.suffix
+                "INSERT INTO rocpd_{table}{} (guid,{columns}) VALUES ('{}',{places})",
+                self.suffix, self.guid
             )
         });
         self.connection
@@ -74,8 +89,8 @@ impl Database {
             return Ok(id);
         }
         let sql = format!(
-            "SELECT id FROM rocpd_string{} WHERE string = ?",
-            self.suffix
+            "SELECT id FROM rocpd_string{} WHERE string = ? AND guid = '{}'",
+            self.suffix, self.guid
         );
         let found = self
             .connection
@@ -97,8 +112,7 @@ impl Database {
     }
 
     pub fn finish(self) -> Result<()> {
-        self.connection.execute_batch("COMMIT")?;
-        self.connection.close().map_err(|(_, error)| error)
+        self.connection.execute_batch("COMMIT")
     }
 }
 

@@ -5,7 +5,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::hash::BuildHasher;
-use std::path::Path;
 
 use foldhash::quality::FixedState;
 use rusqlite::Result;
@@ -14,6 +13,8 @@ use wavetap_trace::*;
 
 use super::database::{Cell, Database};
 use crate::json::objects;
+use crate::names::HIP_GRAPH;
+use crate::submissions::Submitted;
 use crate::view::{Detail, Event, View};
 
 /// Inserts a row, written as `column: value, ...`.
@@ -49,12 +50,11 @@ impl<'a> Rows<'a> {
     pub fn create(
         view: &'a View<'a>,
         process: ProcessKey,
-        path: &Path,
+        database: Database,
         config: &Value,
     ) -> Result<Self> {
         let (definitions, pid) = (view.definitions, view.pid(process));
         let nid = FixedState::default().hash_one(view.host()) >> 1;
-        let database = Database::create(path, &guid(view, process))?;
         let mut rows = Self {
             view,
             database,
@@ -122,6 +122,18 @@ impl<'a> Rows<'a> {
             Detail::Copy(copy) => self.add_copy(event, id, copy),
             Detail::Allocation(allocation) => self.add_allocation(event, id, allocation),
         }
+        .map(drop)
+    }
+
+    /// `event` is the call that launched the graph.
+    pub fn add_graph_launch(&mut self, event: &Event, work: &Submitted) -> Result<()> {
+        let (agent, queue) = (self.agent(AgentId(work.agent))?, self.queue(work.queue)?);
+        let category = self.database.string(HIP_GRAPH.name)?;
+        let id = insert!(self, "event", category_id: category, stack_id: event.correlation,
+            parent_stack_id: event.correlation, correlation_id: 0u32, extdata: "{}")?;
+        insert!(self, "graph_launch", nid: self.nid, pid: self.pid, tid: event.tid, agent_id: agent,
+            queue_id: queue, start: event.start, end: event.end, graph_exec_id: work.graph,
+            kernel_dispatch_count: work.dispatches, event_id: id)
         .map(drop)
     }
 
@@ -326,7 +338,8 @@ fn extdata(origin: &Origin, dispatch: u64) -> String {
 }
 
 /// A version 7 UUID: the recording's time, and a hash of what tells the process from every other.
-fn guid(view: &View, process: ProcessKey) -> String {
+/// `trace` counts the traces of one database, of which two may be copies.
+pub fn guid(view: &View, process: ProcessKey, trace: u64) -> String {
     let start = view
         .definitions
         .recording()
@@ -337,6 +350,7 @@ fn guid(view: &View, process: ProcessKey) -> String {
         view.lifetime(process),
         view.pid(process),
         process,
+        trace,
     );
     let [high, low] = [1, 2].map(|seed| FixedState::with_seed(seed).hash_one(identity));
     let time = start / 1_000_000;

@@ -34,6 +34,9 @@ const TABLES: &[(&str, &str)] = &[
         src_address size* queue_id stream_id region_name_id event_id"),
     ("memory_allocate", "nid* pid* tid agent_id type:T level:T start* end* address size* queue_id \
         stream_id event_id"),
+    // Version 3.0.2 added this one. Readers of version 3 pass over it.
+    ("graph_launch", "nid* pid* tid agent_id queue_id start* end* graph_exec_id* \
+        kernel_dispatch_count* event_id"),
 ];
 
 /// The table that a column refers to, by the end of the column's name.
@@ -71,12 +74,38 @@ pub fn statements(guid: &str, suffix: &str) -> String {
         );
         sql += &format!("CREATE VIEW rocpd_{table} AS SELECT * FROM rocpd_{table}{suffix};\n");
     }
+    sql + &views()
+}
+
+/// The same for a database whose tables have no suffix and hold many processes. Threads, agents and the
+/// like keep their own ids, so there only the guid tells two rows apart.
+pub fn merged() -> String {
+    let mut sql = String::new();
+    for (index, (table, columns)) in TABLES.iter().enumerate().skip(1) {
+        let (id, key) = match *table {
+            "string" => (" PRIMARY KEY", ", UNIQUE (string, guid)"),
+            _ if table.starts_with("info_") => ("", ", PRIMARY KEY (id, guid)"),
+            _ => (" PRIMARY KEY", ""),
+        };
+        let specs = columns
+            .split(' ')
+            .chain((index > 2).then_some("extdata:J*"));
+        let columns = Vec::from_iter(specs.map(|spec| column(table, &spec.replace('!', ""), "")));
+        sql += &format!(
+            "CREATE TABLE rocpd_{table} (id INTEGER{id}, guid TEXT NOT NULL, {}{key});\n",
+            columns.join(", ")
+        );
+    }
+    sql + &views()
+}
+
+fn views() -> String {
     let agent = |alias: &str, prefix: &str| {
         AGENT
             .replace("A.", &format!("{alias}."))
             .replace(" P", &format!(" {prefix}"))
     };
-    sql + &include_str!("views.sql")
+    include_str!("views.sql")
         .replace("$STACK", STACK)
         .replace("$AGENT", &agent("a", ""))
         .replace("$DESTINATION", &agent("dst", "dst_"))

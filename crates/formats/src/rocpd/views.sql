@@ -62,6 +62,8 @@ WHERE g.name = 'stream';
 CREATE VIEW kernels AS
 SELECT k.id, k.guid, k.tid, c.string AS category, r.string AS region, y.display_name AS name, k.nid,
   k.pid, $AGENT, y.code_object_id, k.kernel_id, k.dispatch_id, k.stream_id, k.queue_id,
+  json_extract(k.extdata, '$.graph_exec_id') AS graph_exec_id,
+  json_extract(k.extdata, '$.graph_node_id') AS graph_node_id,
   q.name AS queue, s.name AS stream, k.start, k.end, k.end - k.start AS duration,
   k.grid_size_x AS grid_x, k.grid_size_y AS grid_y, k.grid_size_z AS grid_z,
   k.workgroup_size_x AS workgroup_x, k.workgroup_size_y AS workgroup_y,
@@ -81,6 +83,8 @@ JOIN rocpd_info_stream s ON (s.guid, s.id) = (k.guid, k.stream_id);
 CREATE VIEW memory_copies AS
 SELECT m.id, m.guid, c.string AS category, m.nid, m.pid, m.tid, m.start, m.end,
   m.end - m.start AS duration, n.string AS name, r.string AS region_name, m.stream_id, m.queue_id,
+  json_extract(m.extdata, '$.graph_exec_id') AS graph_exec_id,
+  json_extract(m.extdata, '$.graph_node_id') AS graph_node_id,
   s.name AS stream_name, q.name AS queue_name, m.size, dst.name AS dst_device, $DESTINATION,
   m.dst_address, src.name AS src_device, $SOURCE, m.src_address, $STACK
 FROM rocpd_memory_copy m
@@ -114,6 +118,15 @@ JOIN rocpd_event e ON (e.guid, e.id) = (m.guid, m.event_id)
 JOIN rocpd_string c ON (c.guid, c.id) = (e.guid, e.category_id)
 LEFT JOIN rocpd_info_agent a ON (a.guid, a.id) = (m.guid, m.agent_id)
 WHERE m.level = 'SCRATCH';
+
+CREATE VIEW graph_launches AS
+SELECT g.id, g.guid, g.nid, g.pid, g.tid, g.agent_id, $AGENT, g.queue_id, q.name AS queue,
+  'hipGraphLaunch' AS name, g.start, g.end, g.end - g.start AS duration, g.graph_exec_id,
+  g.kernel_dispatch_count, g.event_id, $STACK
+FROM rocpd_graph_launch g
+JOIN rocpd_event e ON (e.guid, e.id) = (g.guid, g.event_id)
+LEFT JOIN rocpd_info_agent a ON (a.guid, a.id) = (g.guid, g.agent_id)
+LEFT JOIN rocpd_info_queue q ON (q.guid, q.id) = (g.guid, g.queue_id);
 
 CREATE VIEW code_objects AS
 SELECT o.id, o.guid, o.nid, o.pid, a.absolute_index AS agent_abs_index, o.uri, o.load_base,

@@ -69,7 +69,7 @@ fn every_value_is_in_its_column() {
         ("Simd_Count", "0"),
         ("Name", "gfx942"),
         ("Vendor_Name", "AMD"),
-        ("Product_Name", "Virtual GPU"),
+        ("Product_Name", "Virtual GPU (simulated)"),
         ("Model_Name", "virtual"),
     ] {
         assert_eq!(column(&files["p_agent_info.csv"], name), [value], "{name}");

@@ -142,7 +142,7 @@ fn a_database_answers_through_its_views() {
         ),
         (
             "select count(*) from sqlite_master, rocpd_metadata where type = 'table' and tag = 'uuid' and name glob 'rocpd_*' || value",
-            &["20"],
+            &["21"],
         ),
         (
             "select environment from rocpd_info_process",
@@ -297,6 +297,8 @@ fn rocprofs_tables_add_up_over_processes() {
         "hip_stats.csv",
         "hsa_stats.csv",
         "copy_stats.csv",
+        "db",
+        "sysinfo.txt",
     ];
     assert_eq!(
         paths,
@@ -323,6 +325,20 @@ fn rocprofs_tables_add_up_over_processes() {
     assert_eq!(
         line(5, 1),
         r#""CopyHostToDevice",2,80,40,72.72727272727273"#
+    );
+    let counts = ["KERN", "OPS", "HIP", "HSA", "COPY", "rocTX"]
+        .map(|table| format!("(select count(*) from {table})"));
+    let queries = [
+        paths[6].to_str().unwrap(),
+        &format!("select {}", counts.join(", ")),
+        "select distinct KernelName, DurationNs, grd from KERN where \"queue-index\" = 1",
+    ];
+    assert_eq!(
+        read_with_python("sql", &queries),
+        serde_json::json!([
+            ["8 8 4 2 4 12"],
+            [format!("{} 15 256", crate::job::AWKWARD)]
+        ])
     );
     if let Some(sample) = sample("legacy/results.csv") {
         assert_eq!(

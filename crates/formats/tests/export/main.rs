@@ -9,7 +9,7 @@ mod perfetto;
 use std::path::PathBuf;
 
 use tempfile::TempDir;
-use wavetap_devkit::workspace_root;
+use wavetap_devkit::{rocprof_sample as sample, workspace_root};
 use wavetap_formats::Source;
 use wavetap_trace::*;
 
@@ -21,20 +21,6 @@ const ASYNC_COPY: FunctionId = FunctionId(4);
 /// One record of every kind.
 fn fixture() -> PathBuf {
     workspace_root().join("crates/trace/tests/fixtures/version1.wavetap")
-}
-
-/// A file that rocprofv3 or rocprof wrote, if the samples are beside the workspace.
-fn sample(name: &str) -> Option<PathBuf> {
-    let path = workspace_root()
-        .join("../shared/samples/rocprofv3")
-        .join(name);
-    if path.is_file() {
-        return Some(path);
-    }
-    wavetap_devkit::say(format!(
-        "skipped: there is no sample {name} to compare with"
-    ));
-    None
 }
 
 /// Writes the functions above and then the records, flushing between the groups. Without a flush,

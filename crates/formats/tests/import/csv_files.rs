@@ -65,6 +65,7 @@ fn what_a_spreadsheet_does_changes_nothing() {
                     .for_each(|name| *name = name.to_uppercase().replace('_', " "));
             }
         }),
+        KERNELS_CSV.replace("scale(float*, int)", " scale(float*,\u{a0}int)\u{a0}"),
         with_numbers(b',', ",", ""),
         with_numbers(b';', ".", ""),
         with_numbers(b';', ".", ",00"),

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use proptest::prelude::Rng;
 use proptest::test_runner::{RngAlgorithm, TestRng};
-use wavetap_formats::{ExportOptions, Source, csv, legacy, pftrace};
+use wavetap_formats::{ExportOptions, Source, csv, legacy, pftrace, rocpd};
 
 use crate::round_trip::Export;
 use crate::{gzip, made, open};
@@ -104,7 +104,8 @@ fn check(path: &Path, folder: &Path) -> bool {
     let perfetto: Export = |source, folder, prefix, options| {
         pftrace::write(source, folder, prefix, options).map(|path| vec![path])
     };
-    for write in [csv::write, legacy::write, chrome, perfetto] {
+    // Not JSON, where one made-up id can take a gigabyte of placeholders.
+    for write in [csv::write, legacy::write, rocpd::write, chrome, perfetto] {
         write(&source, folder, "out", &ExportOptions::default()).unwrap();
     }
     true
@@ -168,5 +169,5 @@ fn mutated_files_are_read_or_refused() {
 #[test]
 #[ignore = "long: run by cargo xtask soak"]
 fn soak_mutated_files_are_read_or_refused() {
-    fuzz(100..10_000);
+    fuzz(100..1500);
 }

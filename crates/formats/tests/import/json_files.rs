@@ -12,7 +12,6 @@ fn every_kind_is_read_and_the_rest_is_counted() {
         trace.notes(),
         [
             "not imported: PC samples (1)",
-            "not imported: arguments that are not numbers (1)",
             "not imported: dispatches' counter values (2)",
             "not imported: records of kind \"kfd\" (3)",
         ]
@@ -69,10 +68,11 @@ fn rocprofs_chrome_trace_is_read() {
         [
             "8/9 #0 160-190 k agent 1 queue 1 stream 1 [0, 1, 1] [0, 1, 1]",
             "8/9 #0 200-210 DeviceToHost 1>0 0 bytes",
-            "8/9 #1 100-150 hipLaunchKernel(numBlocks={3, 2, 1}, args=0x7f00, stream=1)",
+            "8/9 #1 100-150 hipLaunchKernel(kernel=void k<1>(int), numBlocks={3, 2, 1}, args=0x7f00, stream=1)",
             "8/9 #2 90-220 roctxProcessRangeA() step",
         ]
     );
+    assert!(trace.notes().concat().contains("no sizes for copies"));
     let gpu = trace
         .summary
         .definitions()

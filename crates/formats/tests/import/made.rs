@@ -27,7 +27,7 @@ pub const LEGACY_JSON: &str = r#"{ "traceEvents":[{}
 /// What [`process`] and [`rocpd`] hold.
 pub const EVENTS: [&str; 8] = [
     "40/41 #1 100-900 roctxThreadRangeA() step \"one\"",
-    "40/41 #2 110-150 hipLaunchKernel(grid={8, 2, 1}, args=0x7f00)",
+    "40/41 #2 110-150 hipLaunchKernel(grid={8, 2, 1}, kind=HostToDevice, args=0x7f00)",
     "40/41 #2 160-190 scale(float*, int) agent 1 queue 2 stream 3 [512, 2, 1] [64, 1, 1]",
     "40/41 #3 200-260 renamed agent 1 queue 2 stream 3 [512, 2, 1] [64, 1, 1]",
     "40/41 #4 300-340 HostToDevice 0>1 4096 bytes",

@@ -11,7 +11,6 @@ fn every_kind_is_read_and_the_rest_is_counted() {
         assert_eq!(
             trace.notes(),
             [
-                "not imported: arguments that are not numbers (1)",
                 "not imported: counter values (2)",
                 "not imported: records of kind \"KFD_QUEUE\" (1)",
             ]

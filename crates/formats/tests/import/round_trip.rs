@@ -85,3 +85,30 @@ fn json_and_rocpd_keep_every_event_twice_over() {
         }
     }
 }
+
+#[test]
+fn rocprofs_table_of_kernels_comes_back_to_the_byte_with_no_note() {
+    let folder = tempfile::tempdir().unwrap();
+    let write = wavetap_formats::legacy::write;
+    let first = export(&awkward(folder.path()), write, &folder.path().join("first")).remove(0);
+    assert_eq!(open(&first).unwrap().notes(), [""; 0]);
+    let second = export(&first, write, &folder.path().join("second")).remove(0);
+    let [first, second] = [first, second].map(|path| std::fs::read_to_string(path).unwrap());
+    assert_eq!(first, second);
+}
+
+#[test]
+fn an_argument_that_is_text_survives_every_character() {
+    let text = "a \"b\"\\\n\u{1b}é, and more than fits the least room";
+    let quoted = serde_json::json!(text).to_string();
+    let document = made::json(&made::process()).replace("\"HostToDevice\"", &quoted);
+    let (json, rocpd): (Export, Export) =
+        (wavetap_formats::json::write, wavetap_formats::rocpd::write);
+    for write in [json, rocpd] {
+        let folder = tempfile::tempdir().unwrap();
+        let original = folder.path().join("original");
+        std::fs::write(&original, &document).unwrap();
+        let copy = export(&original, write, &folder.path().join("out")).remove(0);
+        assert!(open(&copy).unwrap().events()[1].contains(&format!(" kind={text}, ")));
+    }
+}

@@ -5,21 +5,10 @@ use std::io::Read;
 use std::path::PathBuf;
 
 use serde::Deserialize;
-use wavetap_devkit::workspace_root;
+use wavetap_devkit::rocprof_sample as sample;
 
 use crate::open;
 use crate::round_trip::export;
-
-fn sample(name: &str) -> Option<PathBuf> {
-    let path = workspace_root()
-        .join("../shared/samples/rocprofv3")
-        .join(name);
-    if !path.exists() {
-        eprintln!("skipped: there is no {}", path.display());
-        return None;
-    }
-    Some(path)
-}
 
 /// The id, name, start and end of each dispatch.
 type Dispatches = Vec<(u64, String, u64, u64)>;
@@ -174,5 +163,35 @@ fn rocprofs_trace_adds_up_to_its_own_statistics() {
             (name, (calls, total))
         });
         assert_eq!(BTreeMap::from_iter(ours), BTreeMap::from_iter(theirs));
+    }
+}
+
+/// For some of its kernels our demangler's spelling is not the file's.
+#[test]
+fn a_pytorch_job_takes_the_options_for_kernel_names() {
+    let Some(path) = sample("v3/908_results.json.gz") else {
+        return;
+    };
+    let (folder, source) = (
+        tempfile::tempdir().unwrap(),
+        wavetap_formats::Source::open(&path).unwrap(),
+    );
+    let names = |mode| {
+        let mut options = wavetap_formats::ExportOptions::default();
+        options.kernel_names = mode;
+        let files = wavetap_formats::csv::write(&source, folder.path(), "out", &options).unwrap();
+        let file = files
+            .iter()
+            .find(|file| file.ends_with("out_kernel_trace.csv"));
+        let rows = csv::Reader::from_path(file.unwrap())
+            .unwrap()
+            .into_records();
+        std::collections::BTreeSet::from_iter(rows.map(|row| row.unwrap()[7].to_owned()))
+    };
+    for name in names(wavetap_formats::KernelNames::Mangled) {
+        assert!(name.ends_with(".kd"), "{name}");
+    }
+    for name in names(wavetap_formats::KernelNames::Truncated) {
+        assert!(!name.contains(['<', '(']), "{name}");
     }
 }

@@ -103,6 +103,8 @@ fn from_tree(tree: Json) -> anyhow::Result<Vec<Values>> {
     let mut jobs = Vec::new();
     for (key, value) in keys {
         match value {
+            // What --output-config writes beside its job.
+            _ if key == "rocprofiler-sdk-tool" => {}
             _ if name_of(&key) != "jobs" => warn(&format!(
                 "the job file's key {key:?} has no effect: only `jobs` is read at the top"
             )),

@@ -15,7 +15,7 @@ use wavetap_capture::{environment, printable};
 use wavetap_recorder::WhenFull;
 
 use super::{Command, print, rocprof_attach};
-use crate::say;
+use crate::{doctor, say};
 pub(super) use jobs::read_text;
 
 pub const COMMAND: Command = Command {
@@ -29,6 +29,7 @@ pub const COMMAND: Command = Command {
 };
 
 const APPLICATION: &str = "application";
+const DOCTOR_FORMAT: &str = "format";
 
 fn options(command: clap::Command) -> clap::Command {
     let version = Arg::new("version")
@@ -42,9 +43,15 @@ fn options(command: clap::Command) -> clap::Command {
         .last(true)
         .num_args(0..)
         .value_parser(value_parser!(OsString));
+    let format = Arg::new(DOCTOR_FORMAT)
+        .long(DOCTOR_FORMAT)
+        .value_parser(value_parser!(doctor::Format))
+        .ignore_case(true)
+        .requires("doctor")
+        .hide(true);
     command
         .args(flags::all().iter().map(crate::flags::argument))
-        .args([version, application])
+        .args([version, format, application])
         .after_help("The original's other flags are known too. Each is refused with the reason, or taken with a warning that it has no effect.")
 }
 
@@ -66,6 +73,10 @@ fn run(matches: &ArgMatches) -> anyhow::Result<ExitCode> {
         warnings.extend(job.check_states()?);
     }
     warn_once(warnings);
+    if jobs.iter().any(|job| job.is_on("doctor")) {
+        let format = matches.get_one(DOCTOR_FORMAT).copied().unwrap_or_default();
+        return doctor::run(doctor::Args { format });
+    }
 
     let application = Vec::from_iter(
         matches

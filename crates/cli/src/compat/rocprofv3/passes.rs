@@ -1,5 +1,6 @@
 //! `rocprofv3 -- PROGRAM`: one run of the program for each job.
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::os::unix::process::CommandExt;
 use std::process::{Command, ExitCode, ExitStatus};
@@ -8,13 +9,13 @@ use anyhow::bail;
 use wavetap_capture::grammar::flags::Part;
 use wavetap_capture::grammar::{Settings, Values};
 use wavetap_capture::naming::Subject;
-use wavetap_capture::{Made, TraceFile, environment, outputs};
+use wavetap_capture::{Claim, Made, TraceFile, environment, outputs};
 use wavetap_formats::Source;
 use wavetap_recorder::{Recorder, WhenFull};
 
 use super::{COMMAND, ranks, show_variables, warn, warn_once};
 use crate::compat::{ON_VIRTUAL_GPU, print, tell, variable};
-use crate::launch::{self, Launcher};
+use crate::launch::{self, Launcher, Namer};
 use crate::{say, signals, sim};
 
 struct Pass {
@@ -157,13 +158,20 @@ impl Pass {
             &place,
         )?;
         show_variables(&self.values, recording.variables());
-        recording.run()?.conclude(
-            |recorder| self.conclude(recorder),
+        let ended = recording.run()?;
+        let program = ended.subject.clone();
+        ended.conclude(
+            |recorder| self.conclude(recorder, &program, &place),
             |error| COMMAND.complain(error),
         )
     }
 
-    fn conclude(&self, recorder: Recorder<TraceFile>) -> anyhow::Result<()> {
+    fn conclude(
+        &self,
+        recorder: Recorder<TraceFile>,
+        program: &Subject,
+        place: Namer,
+    ) -> anyhow::Result<()> {
         let (claim, summary) = TraceFile::finish(recorder)?;
         outputs::caveats(&summary)
             .iter()
@@ -182,9 +190,44 @@ impl Pass {
         };
         let trace = claim.place.path();
         show(Made::File(&trace));
-        Ok(self
-            .settings
-            .outputs
-            .write(&Source::open(&trace)?, &claim.place, show)?)
+        let mut source = Source::open(&trace)?;
+        let _held = self.place_apart(&mut source, program, place)?;
+        Ok(self.settings.outputs.write(&source, &claim.place, show)?)
+    }
+
+    /// The original expands the names in each process. Those for which they come out as the program's
+    /// stay beside the trace.
+    fn place_apart(
+        &self,
+        source: &mut Source,
+        program: &Subject,
+        place: Namer,
+    ) -> anyhow::Result<Vec<Claim>> {
+        let (summary, common) = (source.summary(), place(program)?);
+        let mut places = BTreeMap::<_, Vec<_>>::new();
+        for &key in summary.active_processes() {
+            let process = summary.definitions().process(key);
+            let own = process.and_then(|process| place(&program.descendant(process)).ok());
+            if let Some(own) = own.filter(|own| *own != common) {
+                places.entry(own).or_default().push(key);
+            }
+        }
+        let (existing, mut claims) = (self.settings.naming.existing(program), Vec::new());
+        for (own, keys) in places {
+            // A name that cannot be had, as one that is too long, is no reason to lose the files.
+            let claim = match Claim::for_exports(&own, &existing) {
+                Ok(claim) => claim,
+                Err(error) => {
+                    warn(&format!("a process's files go beside the trace: {error}"));
+                    continue;
+                }
+            };
+            if let Some(prefix) = claim.place.folder.join(&claim.place.prefix).to_str() {
+                keys.iter()
+                    .for_each(|&key| source.place_apart(key, prefix.into()));
+            }
+            claims.push(claim);
+        }
+        Ok(claims)
     }
 }

@@ -16,12 +16,14 @@ use self::rows::Columns;
 use self::tables::Run;
 use super::error::{OpenError, Problem, WHAT_IS_READ, quoted};
 use super::input::{Format, Input};
-use super::limits;
 use super::sink::Sink;
+use super::{kinds, limits};
 
 /// What follows the prefix in a file's name, before `_trace` or `_info`.
 const SUBJECTS: &str = "kernel hip_api hsa_api marker_api rccl_api rocdecode_api rocjpeg_api ompt \
     other_api regions memory_copy memory_allocation scratch_memory agent";
+/// rocprof's columns that follow from the others, or that describe only its own bookkeeping.
+const MOOT_COLUMNS: &str = "queue-index wave_size sig CompleteNs DurationNs";
 /// A spreadsheet keeps 15 digits. So many longer times that all end in 0 are worth a note.
 const SUSPICIOUS_TIMES: u64 = 6;
 
@@ -103,7 +105,7 @@ fn fingerprint(input: &Input) -> Result<(u64, u64), Problem> {
 }
 
 /// The plain files, without hidden ones. Links to folders are not followed.
-fn files(root: &Path, sink: &mut Sink) -> Result<Vec<PathBuf>, OpenError> {
+pub fn files(root: &Path, sink: &mut Sink) -> Result<Vec<PathBuf>, OpenError> {
     let (mut files, mut folders, mut entries) = (Vec::new(), vec![(root.to_owned(), 0)], 0);
     while let Some((folder, depth)) = folders.pop() {
         let failed = |cause| Problem::of(&folder)(Problem::Input(cause));
@@ -172,7 +174,11 @@ fn read(input: &Input, header: &Header, run: &mut Run, sink: &mut Sink) -> Resul
         Table::Counters => sink.leave_out("counter values", rows),
         Table::PcSamples => sink.leave_out("PC samples", rows),
         _ => {
-            for name in columns.unread() {
+            let is_moot = |name: &str| {
+                let mut moot = MOOT_COLUMNS.split(' ');
+                moot.any(|moot| kinds::plain(moot) == kinds::plain(name))
+            };
+            for name in columns.unread().into_iter().filter(|name| !is_moot(name)) {
                 sink.leave_out(&format!("cells of column {}", quoted(name)), rows);
             }
         }

@@ -92,9 +92,11 @@ impl<'a> Columns<'a> {
                     .unwrap_or(&bytes),
             );
             let bare = line.strip_suffix('\r').unwrap_or(&line);
-            // A whole row here means that the one before has lost its closing quote.
-            if !text.is_empty()
-                && (lines - first >= limits::CSV_ROW_LINES as u64 || self.is_whole_row(bare))
+            // A whole row here means that the one before has lost its closing quote, unless it is the
+            // end of a name in the first column.
+            let is_next_row =
+                || self.is_whole_row(bare) && !self.is_whole_row(&(text.clone() + bare));
+            if !text.is_empty() && (lines - first >= limits::CSV_ROW_LINES as u64 || is_next_row())
             {
                 break;
             }

@@ -1,5 +1,6 @@
 //! Turns the rows of one run's files into records.
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, HashMap};
 
 use wavetap_trace::*;
@@ -163,6 +164,8 @@ impl Run {
             self.agents.insert((process, naming, number), AgentId(id));
         }
         *count += 1;
+        let product = row.name("Product_Name")?.trim_end();
+        let real = product.strip_suffix(crate::names::SIMULATED.trim_start());
         sink.catalogue.agent(Agent {
             process,
             id: AgentId(id),
@@ -170,9 +173,9 @@ impl Run {
             node,
             name: row.name("Name")?.into(),
             vendor: row.name("Vendor_Name")?.into(),
-            product: row.name("Product_Name")?.into(),
+            product: real.map_or(product, str::trim_end).into(),
             model: row.name("Model_Name")?.into(),
-            simulated: false,
+            simulated: real.is_some(),
             properties,
         })
     }
@@ -216,7 +219,7 @@ impl Run {
         let legacy = row.columns.header.table == Table::LegacyKernels;
         let kernel = Kernel {
             process: common.process,
-            symbol: row.name("Kernel_Name")?.into(),
+            symbol: tidy(row.name("Kernel_Name")?).into(),
             vector_registers: row.small("VGPR_Count|arch_vgpr|vgpr")?,
             accumulation_registers: row.small("Accum_VGPR_Count|accum_vgpr")?,
             scalar_registers: row.small("SGPR_Count|sgpr")?,
@@ -234,6 +237,10 @@ impl Run {
         // rocprof counts dispatches and queues from 0.
         let from_one = |number: u64| number.saturating_add(legacy.into());
         let dispatch = Dispatch {
+            origin: Origin {
+                submitted: row.number("DispatchNs")?,
+                ..Origin::default()
+            },
             id: from_one(row.number(if legacy { "Index" } else { "Dispatch_Id" })?),
             agent: self
                 .agent(
@@ -268,10 +275,20 @@ fn call(row: &Row, common: Common, kind: &str, sink: &mut Sink) -> Result<(), Pr
         Some(_) if kinds::has_messages(kind) && name != "roctxGetThreadId" => {
             sink.marker(common, name)
         }
-        Some(api) => sink.host(common, (api, name), "", &Arguments::default()),
+        Some(api) => sink.host(common, (api, &tidy(name)), "", &Arguments::default()),
         None => {
             sink.leave_out_kind(kind, 1);
             Ok(())
         }
+    }
+}
+
+/// A name without the spaces that editing leaves around it, and with plain ones inside.
+fn tidy(name: &str) -> Cow<'_, str> {
+    const NO_BREAK: [char; 2] = ['\u{a0}', '\u{202f}'];
+    let name = name.trim_matches(|c| c == ' ' || c == '\t' || NO_BREAK.contains(&c));
+    match name.contains(NO_BREAK) {
+        true => name.replace(NO_BREAK, " ").into(),
+        false => name.into(),
     }
 }

@@ -12,6 +12,7 @@ use crate::import::arguments::Arguments;
 use crate::import::error::{Problem, WHAT_IS_READ};
 use crate::import::kinds;
 use crate::import::sink::{Common, Sink, State};
+use crate::legacy::system::PROPERTIES;
 
 /// An event's `pid` is its row in the viewer. GPUs have those from `FIRST_GPU` on.
 mod row {
@@ -21,15 +22,6 @@ mod row {
     pub const HSA: u32 = 3;
     pub const FIRST_GPU: u32 = 6;
 }
-
-/// The facts of `otherData` that are properties, by `rocminfo`'s names.
-const PROPERTIES: [(&str, &str); 5] = [
-    ("ComputeUnit", "cu_count"),
-    ("SIMDsperCU", "simd_per_cu"),
-    ("WavefrontSize", "wave_front_size"),
-    ("MaxWavesPerCU", "max_waves_per_cu"),
-    ("WorkgroupMaxSize", "workgroup_max_size"),
-];
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -142,7 +134,7 @@ impl Reader {
             return Err(Problem::not_a_trace(what, WHAT_IS_READ));
         }
         sink.leave_out("events without BeginNs and EndNs", self.foreign);
-        if self.simulated {
+        if self.simulated && self.agents.is_empty() {
             sink.note(
                 "the file says that its GPU was simulated, so its times are not those of hardware",
             );
@@ -186,7 +178,10 @@ impl Reader {
         let device = AgentId(number(&details.device));
         match number(&event.pid) {
             row::MARKERS => sink.marker(common, name),
-            row::COPIES => sink.copy(common, copy(name, device)),
+            row::COPIES => {
+                sink.note("rocprof's JSON gives no sizes for copies, so they count as 0 bytes");
+                sink.copy(common, copy(name, device))
+            }
             row @ (row::HIP | row::HSA) => {
                 let arguments = Arguments::from_legacy(&details.args.0);
                 sink.host(common, (api(row, name), name), "", &arguments)
@@ -261,7 +256,12 @@ fn copy(name: &str, device: AgentId) -> MemoryCopy {
 }
 
 fn agent(process: ProcessKey, number: u32, facts: &HashMap<String, String>) -> Agent {
-    let text = |fact| facts.get(fact).cloned().unwrap_or_default();
+    let text = |label: &str| {
+        facts
+            .get(&label.replace(' ', ""))
+            .cloned()
+            .unwrap_or_default()
+    };
     let node = leading_number(&text("Node")).unwrap_or(number.saturating_sub(1));
     let properties = PROPERTIES
         .iter()
@@ -275,7 +275,7 @@ fn agent(process: ProcessKey, number: u32, facts: &HashMap<String, String>) -> A
         vendor: text("VendorName"),
         product: text("MarketingName"),
         model: String::new(),
-        simulated: false,
+        simulated: text("Simulated") == "TRUE",
         properties: properties.collect(),
     }
 }

@@ -9,7 +9,7 @@ use super::definitions::{Ids, extdata};
 use crate::import::arguments::Arguments;
 use crate::import::error::Problem;
 use crate::import::json::agents::number;
-use crate::import::sink::{Common, Sink, State, TEXT_ARGUMENTS};
+use crate::import::sink::{Common, LONG_ARGUMENTS, Sink, State};
 use crate::import::{kinds, limits};
 
 /// What every event has in `event`.
@@ -122,7 +122,7 @@ impl Reader<'_, '_> {
                     let fits = texts.iter().all(|text| text.len() <= 1024);
                     match fits && host.arguments.len() < limits::ARGUMENTS {
                         true => host.arguments.push((position, texts.map(String::from))),
-                        false => self.sink.leave_out(TEXT_ARGUMENTS, 1),
+                        false => self.sink.leave_out(LONG_ARGUMENTS, 1),
                     }
                 }
                 Ok(())

@@ -1,5 +1,8 @@
 //! The `results.*` files of the first rocprof. All processes share them.
 
+mod database;
+pub(crate) mod system;
+
 use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::{self, BufWriter, Write};
@@ -46,8 +49,8 @@ const ROWS: [&str; 6] = [
     "Memory",
 ];
 
-/// Writes `<base>.csv`, `<base>.json` and a `<base>.*stats.csv` for each kind of record that the
-/// trace has, and returns their paths.
+/// Writes `<base>.csv`, `<base>.json`, a `<base>.*stats.csv` for each kind of record that the trace
+/// has, `<base>.db` and `<base>.sysinfo.txt`, and returns their paths.
 pub fn write(
     source: &Source,
     folder: &Path,
@@ -70,6 +73,11 @@ pub fn write(
             paths.push(path);
         }
     }
+    let [tables, agents] =
+        ["db", "sysinfo.txt"].map(|ending| folder.join(format!("{base}.{ending}")));
+    database::write(&view, &tables)?;
+    std::fs::write(&agents, system::text(&view)).map_err(ExportError::writing(&agents))?;
+    paths.extend([tables, agents]);
     Ok(paths)
 }
 
@@ -119,14 +127,22 @@ fn write_kernels(view: &View, path: &Path) -> Result<(), ExportError> {
             return Ok(());
         };
         line.clear();
-        kernel_line(&mut line, view, event, dispatch, index);
+        let (numbers, address, times) = kernel_cells(view, event, dispatch);
+        put_line(&mut line, |row| {
+            row.number(index)
+                .text(&event.name)
+                .numbers(numbers)
+                .texts(["0x0", &address])
+                .numbers(times);
+        });
         index += 1;
         file.write_all(&line).map_err(&failed)
     })?;
     file.flush().map_err(failed)
 }
 
-fn kernel_line(line: &mut Vec<u8>, view: &View, event: &Event, dispatch: &Dispatch, index: u64) {
+/// The columns from `gpu-id` to `wave_size`, `obj`, and those from `DispatchNs` on.
+fn kernel_cells(view: &View, event: &Event, dispatch: &Dispatch) -> ([u64; 13], String, [u64; 5]) {
     let (definitions, process) = (view.definitions, event.process);
     let [_, scratch, vector, accumulation, scalar] = names::resources(definitions, dispatch);
     let agent = definitions.agent(process, dispatch.agent);
@@ -134,33 +150,37 @@ fn kernel_line(line: &mut Vec<u8>, view: &View, event: &Event, dispatch: &Dispat
     let address = definitions
         .kernel(process, dispatch.kernel)
         .map_or(0, |kernel| kernel.address);
-    put_line(line, |row| {
-        row.number(index)
-            .text(&event.name)
-            .numbers([
-                view.agent_index(process, dispatch.agent).1,
-                dispatch.queue.saturating_sub(1),
-            ])
-            .number(dispatch.id.saturating_sub(1))
-            .numbers([view.pid(process), event.tid])
-            .numbers([dispatch.grid, dispatch.workgroup].map(names::volume))
-            .numbers([
-                dispatch.lds.into(),
-                scratch,
-                vector,
-                accumulation,
-                scalar,
-                wave.unwrap_or(0),
-            ])
-            .texts(["0x0", &format!("{address:#x}")])
-            .numbers([
-                dispatch.origin.submitted,
-                event.start,
-                event.end,
-                event.end,
-                event.end - event.start,
-            ]);
-    });
+    let numbers = [
+        view.agent_index(process, dispatch.agent).1.into(),
+        dispatch.queue.saturating_sub(1).into(),
+        dispatch.id.saturating_sub(1),
+        view.pid(process).into(),
+        event.tid.into(),
+        names::volume(dispatch.grid),
+        names::volume(dispatch.workgroup),
+        dispatch.lds.into(),
+        scratch,
+        vector,
+        accumulation,
+        scalar,
+        wave.unwrap_or(0),
+    ];
+    let (start, end) = (event.start, event.end);
+    let times = [dispatch.origin.submitted, start, end, end, end - start];
+    (numbers, format!("{address:#x}"), times)
+}
+
+/// A call's, as in `( ptr(0x7f00) size(64))`.
+fn arguments(view: &View, event: &Event) -> Option<String> {
+    let Detail::Host(call, values, _) = event.detail else {
+        return None;
+    };
+    let inputs: String = view
+        .arguments(call.function, values)
+        .filter(|value| !value.is_result())
+        .map(|value| format!(" {}({value})", value.parameter.name))
+        .collect();
+    Some(format!("({inputs})"))
 }
 
 fn write_timeline(view: &View, path: &Path) -> Result<(), ExportError> {
@@ -177,24 +197,25 @@ fn write_timeline(view: &View, path: &Path) -> Result<(), ExportError> {
     let simulated = view.source.summary().simulated();
     write!(
         timeline.file,
-        "\n],\n\"otherData\":{{\"simulated\":\"{simulated}\"}}\n}}\n"
+        "\n],\n\"otherData\":{{\"simulated\":\"{simulated}\"{}}}\n}}\n",
+        system::members(view)
     )
     .map_err(&failed)?;
     timeline.file.flush().map_err(failed)
 }
 
-struct Timeline<'a> {
-    view: &'a View<'a>,
-    file: BufWriter<File>,
-    named: BTreeSet<u64>,
-    arrows: u64,
+/// Where an event is drawn, and under what name.
+struct Placed<'a> {
+    row: u64,
+    track: u32,
+    name: &'a str,
+    /// For GPU work: its origin, device and queue.
+    work: Option<(&'a Origin, u64, u32)>,
 }
 
-impl Timeline<'_> {
-    fn add(&mut self, event: &Event) -> io::Result<()> {
-        let view = self.view;
+impl<'a> Placed<'a> {
+    fn new(view: &View, event: &'a Event) -> Self {
         let device = |agent: AgentId| u64::from(view.agent_index(event.process, agent).1);
-        // The row, the name, and for GPU work its origin, device and queue.
         let (row, name, work) = match event.detail {
             Detail::Dispatch(dispatch) => {
                 let device = device(dispatch.agent);
@@ -218,12 +239,37 @@ impl Timeline<'_> {
             }
             _ => (host_row(event.kind.domain), &*event.name, None),
         };
-        self.name_row(row)?;
         let track = match work {
             Some((_, _, queue)) if view.options.group_by_queue => queue,
             Some((origin, ..)) => origin.stream,
             None => event.tid,
         };
+        Self {
+            row,
+            track,
+            name,
+            work,
+        }
+    }
+}
+
+struct Timeline<'a> {
+    view: &'a View<'a>,
+    file: BufWriter<File>,
+    named: BTreeSet<u64>,
+    arrows: u64,
+}
+
+impl Timeline<'_> {
+    fn add(&mut self, event: &Event) -> io::Result<()> {
+        let view = self.view;
+        let Placed {
+            row,
+            track,
+            name,
+            work,
+        } = Placed::new(view, event);
+        self.name_row(row)?;
         let (file, name, pid) = (&mut self.file, Text(name), view.pid(event.process));
         let &Event {
             start, end, tid, ..
@@ -243,14 +289,8 @@ impl Timeline<'_> {
             r#""pid":"{pid}","tid":"{tid}","Data":"{}","DurationNs":"{duration}""#,
             event.timing.unwrap_or("")
         )?;
-        if let Detail::Host(call, values, _) = event.detail {
-            let inputs = view
-                .arguments(call.function, values)
-                .filter(|value| !value.is_result());
-            let inputs: String = inputs
-                .map(|value| format!(" {}({value})", value.parameter.name))
-                .collect();
-            write!(file, r#","args":{}"#, Text(&format!("({inputs})")))?;
+        if let Some(arguments) = arguments(view, event) {
+            write!(file, r#","args":{}"#, Text(&arguments))?;
         }
         let Some((origin, device, queue)) = work else {
             return write!(file, "}}}}");

@@ -1,101 +1,82 @@
-//! Measures each export of a made-up trace, and of one a tenth as long: `export_cost [EVENTS]`.
+//! The memory and CPU time of each export of a made-up trace, and of one a tenth as long.
 //!
 //! It fails if an export takes 200 MB, or if ten times the events take over 15 times as long.
 
-use std::error::Error;
 use std::fs::{self, File};
 use std::path::Path;
 use std::process::Command;
 
-use wavetap_formats::{ExportOptions, Source, chrome, csv, json, legacy, otf2, pftrace, rocpd};
+use anyhow::{Context, Result, ensure};
+use wavetap_devkit::{system_program, target_dir};
 use wavetap_trace::*;
 
-type Result<T> = std::result::Result<T, Box<dyn Error>>;
+use super::{Bench, Spread};
 
-const FORMATS: [&str; 7] = [
-    "csv", "pftrace", "chrome", "json", "rocpd", "otf2", "rocprof",
+const QUERY: &str = "SELECT name, count(*), sum(duration) FROM regions GROUP BY name";
+const CASES: [&str; 8] = [
+    "csv", "pftrace", "chrome", "json", "rocpd", "otf2", "rocprof", "query",
 ];
+const MAX_MEGABYTES: f64 = 200.0;
+const MAX_GROWTH: f64 = 15.0;
+/// A round takes minutes.
+const MAX_ROUNDS: u32 = 3;
 /// In a step of the made-up program.
 const EVENTS_PER_STEP: u64 = 10;
 
-fn main() -> Result<()> {
-    let words: Vec<_> = std::env::args().skip(1).collect();
-    if let [format, trace, folder] = &words[..] {
-        return export(format, trace.as_ref(), folder.as_ref());
-    }
-    let events = words.first().map_or(Ok(10_000_000), |text| text.parse())?;
-    let folder = tempfile::tempdir_in(".")?;
+pub fn run(bench: &Bench, events: u64) -> Result<()> {
+    system_program("otf2-print", "otf2-tools");
+    // Not the system's temporary folder, which is often memory.
+    let folder = tempfile::tempdir_in(target_dir())?;
     let [short, long] = ["short", "long"].map(|name| folder.path().join(name));
     make_trace(&short, events / 10)?;
     make_trace(&long, events)?;
-    let mut failed = Vec::new();
-    for format in FORMATS {
-        let ([tenth, ..], [seconds, memory, size]) =
-            (measure(format, &short)?, measure(format, &long)?);
-        let ratio = seconds / tenth;
-        println!(
-            "{format}: {seconds:.1} s ({ratio:.1} times a tenth), {memory:.0} MB of memory, {size:.0} MB written"
-        );
-        failed.extend((memory >= 200.0 || ratio > 15.0).then_some(format));
-    }
-    failed
-        .is_empty()
-        .then_some(())
-        .ok_or_else(|| format!("over the limits: {failed:?}").into())
-}
-
-/// Exports in a process of its own. Returns its CPU seconds, its peak memory and its files' size.
-fn measure(format: &str, trace: &Path) -> Result<[f64; 3]> {
-    let folder = tempfile::tempdir_in(".")?;
-    let output = Command::new(std::env::current_exe()?)
-        .arg(format)
-        .args([trace, folder.path()])
-        .output()?;
-    let text = String::from_utf8(output.stdout)?;
-    let (nanoseconds, kibibytes) = text
-        .trim()
-        .split_once(' ')
-        .ok_or(String::from_utf8(output.stderr)?)?;
-    Ok([
-        nanoseconds.parse::<f64>()? / 1e9,
-        kibibytes.parse::<f64>()? * 1024.0 / 1e6,
-        size(folder.path())? as f64 / 1e6,
-    ])
-}
-
-fn size(path: &Path) -> Result<u64> {
-    match path.read_dir() {
-        Ok(entries) => entries.map(|entry| size(&entry?.path())).sum(),
-        Err(_) => Ok(path.metadata()?.len()),
-    }
-}
-
-fn export(format: &str, trace: &Path, folder: &Path) -> Result<()> {
-    let (source, mut options) = (&Source::open(trace)?, ExportOptions::default());
-    options.stats = true;
-    match format {
-        "csv" => csv::write(source, folder, "p", &options).map(drop),
-        "pftrace" => pftrace::write(source, folder, "p", &options).map(drop),
-        "chrome" => chrome::write(source, folder, "p", &options).map(drop),
-        "json" => json::write(source, folder, "p", &options).map(drop),
-        "rocpd" => rocpd::write(source, folder, "p", &options).map(drop),
-        "otf2" => otf2::write(source, folder, "p", &options).map(drop),
-        _ => legacy::write(source, folder, "p", &options).map(drop),
-    }?;
-    let (times, status) = (
-        fs::read_to_string("/proc/self/schedstat")?,
-        fs::read_to_string("/proc/self/status")?,
-    );
-    let peak = status
-        .split_whitespace()
-        .skip_while(|&word| word != "VmHWM:")
-        .nth(1);
+    println!("\nExports of {events} events");
     println!(
-        "{} {}",
-        times.split(' ').next().unwrap_or_default(),
-        peak.unwrap_or_default()
+        "{:10}{:>24}{:>24}{:>12}",
+        "", "CPU seconds", "Times a tenth", "Peak MB"
     );
+    let mut failed = Vec::new();
+    for case in CASES {
+        let rounds = (0..bench.rounds.min(MAX_ROUNDS)).map(|_| {
+            let (tenth, _) = measure(bench, case, &short)?;
+            let (seconds, megabytes) = measure(bench, case, &long)?;
+            Ok([seconds, seconds / tenth, megabytes])
+        });
+        let rounds = rounds.collect::<Result<Vec<_>>>()?;
+        let [seconds, growth, memory] =
+            [0, 1, 2].map(|index| Spread::of(rounds.iter().map(|round| round[index])));
+        println!("{case:10}{seconds:24}{growth:24}{:12.0}", memory.max);
+        failed.extend((memory.max >= MAX_MEGABYTES || growth.median > MAX_GROWTH).then_some(case));
+    }
+    ensure!(failed.is_empty(), "over the limits: {}", failed.join(", "));
     Ok(())
+}
+
+/// The CPU seconds and the peak megabytes of one run, as GNU time reads them.
+fn measure(bench: &Bench, case: &str, trace: &Path) -> Result<(f64, f64)> {
+    let folder = tempfile::tempdir_in(target_dir())?;
+    let mut command = Command::new(system_program("time", "time"));
+    command
+        .args(["-f", "%U %S %M", "-o", "usage"])
+        .arg(&bench.wavetap)
+        .current_dir(folder.path())
+        .env("TMPDIR", folder.path());
+    match case {
+        "query" => command.arg("query").arg(trace).arg(QUERY),
+        "csv" | "json" => command
+            .arg("export")
+            .arg(trace)
+            .args(["--stats", "-f", case]),
+        _ => command.arg("export").arg(trace).args(["-f", case]),
+    };
+    let output = command.output()?;
+    let log = String::from_utf8_lossy(&output.stderr);
+    ensure!(output.status.success(), "{case} failed: {log}");
+    let usage = fs::read_to_string(folder.path().join("usage"))?;
+    let figures = usage.split_whitespace().map(str::parse);
+    let figures = figures.collect::<Result<Vec<f64>, _>>()?;
+    let [user, system, kibibytes] = figures.try_into().ok().context("time gave no figures")?;
+    Ok((user + system, kibibytes * 1024.0 / 1e6))
 }
 
 /// Each step has five calls, two kernels, a copy, an allocation, and a range with a name of its own.
@@ -183,5 +164,6 @@ fn make_trace(path: &Path, events: u64) -> Result<()> {
             writer.write(&record)?;
         }
     }
-    Ok(writer.finish().map(drop)?)
+    writer.finish()?;
+    Ok(())
 }
