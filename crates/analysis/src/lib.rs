@@ -1,11 +1,42 @@
-//! Statistics over a trace's records. It knows no file format and no terminal.
+//! Statistics over a trace's records. It knows no foreign format and no terminal.
+//!
+//! [`Summary`], [`Kernels`] and [`Calls`] take records one at a time and can be read at any moment.
+//! A [`Profile`] reads a whole trace, and adds what needs the events in order of time.
 
+mod calls;
+mod compare;
+mod durations;
+mod filter;
+mod findings;
+mod gaps;
+mod kernels;
 mod named;
+mod ordered;
+mod places;
+mod profile;
+mod ranges;
 mod running;
+mod short_name;
 mod summary;
+mod timeline;
 mod totals;
+mod usage;
+mod work;
 
+pub use calls::{CallRow, Calls};
+pub use compare::{Change, Measure, Sample, Verdict};
+pub use durations::Durations;
+pub use filter::{Filter, FilterError};
+pub use findings::{Finding, Problem};
+pub use gaps::Gap;
+pub use kernels::{KernelRow, Kernels, Launch};
 pub use named::Named;
+pub use places::{Gpu, Thread};
+pub use profile::{Options, Profile, ProfileError};
+pub use ranges::RangeRow;
 pub use running::{Activity, Running};
+pub use short_name::{cut_middle, short_name};
 pub use summary::{Lost, Row, Summary};
+pub use timeline::{Lane, Slice, Subject, Timeline};
 pub use totals::Totals;
+pub use usage::Usage;

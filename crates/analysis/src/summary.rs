@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
+use foldhash::HashMap;
 use wavetap_trace::{
     Agent, AgentId, AgentKind, Call, Definitions, Direction, FunctionId, KernelId, MemoryOperation,
     Note, ProcessKey, Record, Timing,
@@ -12,7 +13,7 @@ use crate::running::Earliest;
 use crate::{Named, Running, Totals};
 
 /// Functions with ids below this are counted in an array, which keeps a call to a few nanoseconds.
-const DENSE_FUNCTIONS: u32 = 1 << 14;
+pub(crate) const DENSE_FUNCTIONS: u32 = 1 << 14;
 const MAX_NOTES: usize = 1000;
 
 /// What a trace adds up to. Its size follows the number of definitions, not of events.
@@ -22,7 +23,7 @@ pub struct Summary {
     end: Option<u64>,
     dense_calls: Vec<Totals>,
     sparse_calls: BTreeMap<FunctionId, Totals>,
-    kernels: BTreeMap<(ProcessKey, KernelId), Totals>,
+    kernels: HashMap<(ProcessKey, KernelId), Totals>,
     copies: BTreeMap<Direction, Totals>,
     copies_by_kernels: BTreeMap<Direction, u64>,
     gpu_kernels: BTreeMap<(ProcessKey, AgentId), Totals>,
@@ -329,7 +330,7 @@ impl Summary {
 }
 
 #[inline]
-fn timing_of(call: &Call) -> Timing {
+pub(crate) fn timing_of(call: &Call) -> Timing {
     match call.unfinished {
         true => Timing::Unfinished,
         false => Timing::Timed {

@@ -21,6 +21,7 @@ pub use background::Background;
 pub use destination::{Claim, Existing, Place, TraceFile, default_prefix, program_of};
 pub use format::Format;
 pub use outputs::{Made, Outputs};
+pub use wavetap_trace::printable;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -42,18 +43,4 @@ pub fn environment() -> Vec<(String, OsString)> {
     let named =
         std::env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value)));
     named.collect()
-}
-
-/// Spells out as escapes whatever could move the cursor, restyle the terminal or reorder the line.
-pub fn printable(text: &str) -> String {
-    let mut safe = String::new();
-    for character in text.chars() {
-        let bidirectional = matches!(character, '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-        if character.is_control() || bidirectional {
-            safe.extend(character.escape_default());
-        } else {
-            safe.push(character);
-        }
-    }
-    safe
 }

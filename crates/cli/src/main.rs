@@ -2,6 +2,7 @@
 
 mod attach;
 mod compat;
+mod diff;
 mod doctor;
 mod ending;
 mod export;
@@ -14,7 +15,6 @@ mod report;
 mod setup;
 mod signals;
 mod sim;
-mod summary;
 mod tracing;
 mod view;
 
@@ -22,6 +22,7 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
+use wavetap_report::summary;
 
 /// A GPU profiler that launches a program or attaches to a running one.
 #[derive(Parser)]
@@ -39,6 +40,8 @@ enum Command {
     Attach(attach::Args),
     /// Show where the time went in a trace
     Report(report::Args),
+    /// Show what got slower or faster between two traces
+    Diff(diff::Args),
     /// Write a trace as rocprofv3's CSV files or as a Perfetto timeline
     Export(export::Args),
     /// List the kernels in a program, library or code object, or disassemble them
@@ -73,6 +76,7 @@ fn main() -> ExitCode {
         Command::Record(args) => record::run(args),
         Command::Attach(args) => attach::run(args),
         Command::Report(args) => report::run(args),
+        Command::Diff(args) => diff::run(args),
         Command::Export(args) => export::run(args),
         Command::Inspect(args) => inspect::run(args),
         Command::Query(args) => query::run(args),

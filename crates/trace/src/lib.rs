@@ -13,14 +13,17 @@ mod error;
 mod extras;
 mod lines;
 mod model;
+mod printable;
 mod reader;
 mod rows;
 mod writer;
 
 pub use arguments::Argument;
+pub use columns::{put_varint, take_varint, unzigzag, zigzag};
 pub use definitions::Definitions;
 pub use error::{ReadError, Warning};
 pub use extras::{MAX_NAME_BYTES, MAX_VALUES};
 pub use model::*;
-pub use reader::Reader;
+pub use printable::printable;
+pub use reader::{Holds, Reader};
 pub use writer::Writer;

@@ -30,6 +30,18 @@ pub struct Reader<R = File> {
     first_damage: Option<u64>,
     damaged_bytes: u64,
     unknown_records: u64,
+    chunk_offset: u64,
+    wanted: Box<dyn Fn(Holds, u64) -> bool + Send>,
+}
+
+/// What a chunk holds, for [`Reader::only`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Holds {
+    /// Every record that is no event.
+    Definitions,
+    Calls,
+    Spans,
+    OtherEvents,
 }
 
 /// What is left of the current chunk.
@@ -68,9 +80,23 @@ impl<R: Read> Reader<R> {
             first_damage: None,
             damaged_bytes: 0,
             unknown_records: 0,
+            chunk_offset: 0,
+            wanted: Box::new(|_, _| true),
         };
         reader.read_file_header()?;
         Ok(reader)
+    }
+
+    /// Decodes only the chunks that are wanted, by their content and their offset. The
+    /// [warnings](Reader::warnings) then say nothing of the others.
+    pub fn only(mut self, wanted: impl Fn(Holds, u64) -> bool + Send + 'static) -> Self {
+        self.wanted = Box::new(wanted);
+        self
+    }
+
+    /// Where in the file the chunk of the last record begins.
+    pub fn chunk_offset(&self) -> u64 {
+        self.chunk_offset
     }
 
     /// What kept records from being read. The list is complete once the iteration has ended.
@@ -119,7 +145,14 @@ impl<R: Read> Reader<R> {
             self.cut_at = Some(start);
             return Ok(false);
         }
-        if self.decode(&header, &stored).is_none() {
+        self.chunk_offset = start;
+        let holds = match header.kind.get() {
+            kind::LINES => Holds::Definitions,
+            kind::CALLS => Holds::Calls,
+            kind::SPANS => Holds::Spans,
+            _ => Holds::OtherEvents,
+        };
+        if (self.wanted)(holds, start) && self.decode(&header, &stored).is_none() {
             self.note_damage(start, self.offset - start);
         }
         Ok(true)
@@ -200,7 +233,7 @@ impl<R: Read> Reader<R> {
 
     /// Reads `count` bytes, or all that are left.
     fn take(&mut self, count: usize) -> io::Result<Vec<u8>> {
-        let mut bytes = Vec::new();
+        let mut bytes = Vec::with_capacity(count);
         let read = (&mut self.input)
             .take(count as u64)
             .read_to_end(&mut bytes)?;

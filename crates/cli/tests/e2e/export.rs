@@ -100,7 +100,7 @@ fn a_report_shows_everything_on_one_screen() {
         .assert_success();
     let tables = r#"Trace    app.wavetap
 Host     node7 (attached by wavetap 0.1.0)
-Sources  hip-trace, kernel-trace
+Sources  hip, kernel
 Process  4242: ./app a "b"\né
 GPU      1 x gfx942 (Virtual GPU)
 Used     GPU node 2 by 4242 as device 0 (left): 3 kernels, 4.00 us
@@ -109,16 +109,21 @@ Recorded 3 kernel dispatches, 4 calls and 1 copy from 1 process in 10.0 us.
 Also 1 range, mark or construct and 1 memory operation.
 Of the GPU work, graphs ran 3 nodes.
 
-Kernel              Dispatches    Total     Mean      Min      Max
-scale(float*, int)           3  4.00 us  4.00 us  4.00 us  4.00 us
+Wall time 10.0 us       Kernels        Copies          Idle  Idle between work
+GPU 0 (node 2)     4.00 us  40%  2.00 us  20%  4.00 us  40%          0 ns   0%
 
-Function                    Calls    Total     Mean      Min      Max
+Findings: none
+
+Kernel              Calls    Total  Share     Mean      p50      p99  Occ.
+scale(float*, int)      3  4.00 us   100%  4.00 us  4.00 us  4.00 us  100%
+
+Function                    Calls    Total     Mean      p50      p99
 hipMemcpy                       1  6.00 us  6.00 us  6.00 us  6.00 us
 hipLaunchKernel                 2  1.50 us  1.50 us  1.50 us  1.50 us
 hsa_signal_store_screlease      1   100 ns   100 ns   100 ns   100 ns
 
-Range or mark  Count    Total     Mean      Min      Max
-step               1  9.00 us  9.00 us  9.00 us  9.00 us
+Range or mark  Count  Host time  GPU time  Kernels  Copies
+step               1    9.00 us   4.00 us        3       0
 
 Direction                       Copies    Total    Bytes  Bandwidth
 device to host (1 by a kernel)       1  2.00 us  50.0 kB  25.0 GB/s
@@ -158,13 +163,9 @@ fn a_report_tames_many_long_and_hostile_names() {
         .map(|line| Vec::from_iter(line.split_whitespace()).join(" "))
         .collect();
     assert!(lines[1].starts_with(r"\u{1b}[2Jtwo\nlines 1 30.0 us"));
-    assert!(lines[2].starts_with("void wide<1000, 1000, 1000, 1000, 10...>(float*) 1 29.0 us"));
+    assert!(lines[2].starts_with("wide<1000, 1000, 1000, 1000, 1000...0, 1000> 1 29.0 us"));
     assert!(lines[3].starts_with("_Z1kIN1acvT_I"));
-    let ending = [
-        "(20 others) 20 210 us 10.5 us 1.00 us 20.0 us",
-        "",
-        "Lost records: none",
-    ];
+    let ending = ["(20 others) 20 210 us 45%", "", "Lost records: none"];
     assert_eq!(lines[11..], ending);
 }
 

@@ -21,6 +21,7 @@ mod processes;
 mod query;
 mod rccl;
 mod record;
+mod report;
 mod rocattach;
 mod rocprofv3;
 mod roctx;

@@ -1,55 +1,47 @@
 //! A trace's totals as text for a terminal.
 
-mod running;
+pub(crate) mod running;
 pub mod table;
 pub mod text;
 
-use wavetap_analysis::{Row, Summary, Totals};
+use wavetap_analysis::{Row, Summary, Totals, cut_middle, short_name};
 use wavetap_trace::{Direction, MemoryOperation, domain};
 
 use self::table::Table;
-use self::text::{bytes, count, counted, duration, printable, shortened};
+use self::text::{bytes, count, counted, duration, printable};
 
-/// How much of a summary is shown.
-#[derive(Clone, Copy)]
-pub struct Detail {
-    pub rows: usize,
-    pub notes: usize,
-}
+const ROWS: usize = 5;
+const NOTES: usize = 10;
 
 /// The short form, for the end of a recording. Every line ends with a newline.
 pub fn render(summary: &Summary) -> String {
-    render_with(summary, Detail { rows: 5, notes: 10 })
-}
-
-pub fn render_with(summary: &Summary, detail: Detail) -> String {
     let blocks = [
         headline(summary),
-        timed_table(["Kernel", "Dispatches"], &summary.kernels(), detail.rows),
+        timed_table(["Kernel", "Dispatches"], &summary.kernels(), short_name),
         timed_table(
             ["Function", "Calls"],
             &summary.calls_in(|api| api != domain::RCCL),
-            detail.rows,
+            cut_middle,
         ),
         timed_table(
             ["RCCL function", "Calls"],
             &summary.calls_in(|api| api == domain::RCCL),
-            detail.rows,
+            cut_middle,
         ),
         timed_table(
             ["Range or mark", "Count"],
             &summary.spans_in(|api| api != domain::OPENMP),
-            detail.rows,
+            cut_middle,
         ),
         timed_table(
             ["OpenMP construct", "Count"],
             &summary.spans_in(|api| api == domain::OPENMP),
-            detail.rows,
+            cut_middle,
         ),
         copy_table(summary),
         memory_table(&summary.allocations()),
-        running::render(summary, detail.rows),
-        caveats(summary) + &notes(summary, detail.notes),
+        running::render(summary, ROWS),
+        caveats(summary) + &notes(summary, NOTES),
     ];
     let blocks: Vec<_> = blocks
         .into_iter()
@@ -103,7 +95,7 @@ const CALLS: [&str; 2] = ["call", "calls"];
 const RANGES: [&str; 2] = ["range", "ranges"];
 const NAME_WIDTH: usize = 48;
 
-fn headline(summary: &Summary) -> String {
+pub(crate) fn headline(summary: &Summary) -> String {
     let processes = summary.active_processes().len() as u64;
     if processes == 0 {
         return "No events were recorded: no call, kernel dispatch or copy.\n".into();
@@ -150,7 +142,11 @@ fn listed(amounts: &[(u64, [&str; 2])]) -> Option<String> {
     })
 }
 
-fn timed_table([subject, events]: [&str; 2], rows: &[Row<String>], limit: usize) -> String {
+fn timed_table(
+    [subject, events]: [&str; 2],
+    rows: &[Row<String>],
+    shorten: fn(&str, usize) -> String,
+) -> String {
     let mut table = Table::new([subject, events, "Total", "Mean", "Min", "Max"]);
     let mut add = |name: String, totals: &Totals| {
         let mean = totals.mean().unwrap_or(0);
@@ -159,13 +155,13 @@ fn timed_table([subject, events]: [&str; 2], rows: &[Row<String>], limit: usize)
         table.add([name, count(totals.count()), total, mean, min, max]);
     };
     // A row for the others saves no room unless it stands for at least two.
-    let (shown, others) = rows.split_at(if rows.len() > limit + 1 {
-        limit
+    let (shown, others) = rows.split_at(if rows.len() > ROWS + 1 {
+        ROWS
     } else {
         rows.len()
     });
     for row in shown {
-        add(shortened(&row.key, NAME_WIDTH), &row.totals);
+        add(shorten(&printable(&row.key), NAME_WIDTH), &row.totals);
     }
     if !others.is_empty() {
         let name = format!("({} others)", count(others.len() as u64));
@@ -174,7 +170,7 @@ fn timed_table([subject, events]: [&str; 2], rows: &[Row<String>], limit: usize)
     table.render()
 }
 
-fn direction_name(direction: Direction) -> &'static str {
+pub(crate) fn direction_name(direction: Direction) -> &'static str {
     match direction {
         Direction::Unknown => "unknown",
         Direction::HostToHost => "host to host",
@@ -185,21 +181,24 @@ fn direction_name(direction: Direction) -> &'static str {
     }
 }
 
-fn memory_table(rows: &[Row<MemoryOperation>]) -> String {
+pub(crate) fn operation_name(operation: MemoryOperation) -> &'static str {
+    match operation {
+        MemoryOperation::Unknown => "unknown",
+        MemoryOperation::Allocate => "allocate",
+        MemoryOperation::Free => "free",
+        MemoryOperation::VirtualAllocate => "allocate virtual",
+        MemoryOperation::VirtualFree => "free virtual",
+        MemoryOperation::ScratchAllocate => "allocate scratch",
+        MemoryOperation::ScratchFree => "free scratch",
+        MemoryOperation::ScratchReclaim => "reclaim scratch",
+    }
+}
+
+pub(crate) fn memory_table(rows: &[Row<MemoryOperation>]) -> String {
     let mut table = Table::new(["Memory", "Count", "Total", "Bytes"]);
     for Row { key, totals } in rows {
-        let operation = match key {
-            MemoryOperation::Unknown => "unknown",
-            MemoryOperation::Allocate => "allocate",
-            MemoryOperation::Free => "free",
-            MemoryOperation::VirtualAllocate => "allocate virtual",
-            MemoryOperation::VirtualFree => "free virtual",
-            MemoryOperation::ScratchAllocate => "allocate scratch",
-            MemoryOperation::ScratchFree => "free scratch",
-            MemoryOperation::ScratchReclaim => "reclaim scratch",
-        };
         table.add([
-            operation.into(),
+            operation_name(*key).into(),
             count(totals.count()),
             time_cell(totals, totals.total),
             bytes(totals.bytes),

@@ -1,19 +1,43 @@
 //! Numbers and untrusted names, made fit for a terminal.
 
-pub use wavetap_capture::printable;
+use wavetap_analysis::cut_middle;
+pub use wavetap_trace::printable;
 
-/// The [`printable`] text in at most `width` characters. A long one keeps its start, and enough of
-/// its end to tell overloads apart.
+/// The [`printable`] text in at most `width` characters.
 pub fn shortened(text: &str, width: usize) -> String {
-    const GAP: &str = "...";
-    let characters: Vec<char> = printable(text).chars().collect();
-    if characters.len() <= width {
-        return String::from_iter(characters);
+    cut_middle(&printable(text), width)
+}
+
+/// A paragraph as lines of at most `columns` characters, all but the first indented.
+pub fn wrapped(text: &str, columns: usize) -> String {
+    let (mut lines, mut used) = (String::new(), 0);
+    for word in text.split(' ') {
+        let width = word.chars().count();
+        let (before, taken) = match used {
+            0 => ("", 0),
+            _ if used + 1 + width > columns => ("\n  ", 2),
+            _ => (" ", used + 1),
+        };
+        lines.extend([before, word]);
+        used = taken + width;
     }
-    let tail = width / 5;
-    let head = &characters[..width - tail - GAP.len()];
-    let tail = &characters[characters.len() - tail..];
-    String::from_iter(head) + GAP + &String::from_iter(tail)
+    lines + "\n"
+}
+
+pub fn percent(part: u64, whole: u64) -> String {
+    percent_of_one(part as f64 / whole.max(1) as f64)
+}
+
+pub fn percent_of_one(share: f64) -> String {
+    match share * 100.0 {
+        percent if percent > 0.0 && percent < 0.5 => "<1%".into(),
+        percent => format!("{percent:.0}%"),
+    }
+}
+
+/// A time since the recording began, precise enough to give to `--from`.
+pub fn instant(nanoseconds: u64) -> String {
+    format!("{:.6} s", nanoseconds as f64 / 1e9)
 }
 
 /// With its digits in groups of three.

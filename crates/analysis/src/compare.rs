@@ -1,0 +1,137 @@
+//! Tells a change between two runs from noise.
+
+use crate::Durations;
+
+/// Two runs of one program differ by about this much even when each is steady.
+const NOISE_FLOOR: f64 = 0.02;
+/// The standard error that is assumed for GPU work that ran only once, as a part of its time.
+const SINGLE_ERROR: f64 = 0.05;
+
+/// What is compared.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Measure {
+    Total,
+    /// For recordings of different lengths.
+    Mean,
+}
+
+/// One run's figure for a kernel, function or range.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Sample {
+    pub count: u64,
+    pub total: u64,
+    /// The variance of `total` and its degrees of freedom, if they can be told.
+    spread: Option<(f64, f64)>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    Slower,
+    Faster,
+    /// The difference is within the noise.
+    Same,
+    /// There are too few samples to know the noise.
+    Unsure,
+    Added,
+    Removed,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Change {
+    pub verdict: Verdict,
+    /// The difference, and the largest that noise explains, as parts of the earlier figure.
+    pub relative: Option<f64>,
+    pub noise: Option<f64>,
+    /// The nanoseconds that the difference adds to the later run.
+    pub impact: f64,
+}
+
+impl Sample {
+    /// Of time on the host, where one sample says nothing of the next.
+    pub fn of_host(durations: &Durations) -> Self {
+        let (count, total) = (durations.totals.timed, durations.totals.total);
+        let spread = (durations.standard_error())
+            .map(|(error, freedom)| ((error * count as f64).powi(2), freedom as f64));
+        Self {
+            count,
+            total,
+            spread,
+        }
+    }
+
+    /// Of time on a GPU, which is steady enough for one sample to show a large change.
+    pub fn of_gpu(durations: &Durations) -> Self {
+        let sample = Self::of_host(durations);
+        let assumed = ((sample.total as f64 * SINGLE_ERROR).powi(2), f64::INFINITY);
+        Self {
+            spread: sample.spread.or(Some(assumed)),
+            ..sample
+        }
+    }
+
+    /// The sum of several. They are taken to drift together, so their errors add up in full.
+    pub fn sum(parts: impl Iterator<Item = Self>) -> Self {
+        let (mut sum, mut error) = (Self::default(), 0.0);
+        for part in parts {
+            sum.count += part.count;
+            sum.total = sum.total.saturating_add(part.total);
+            error += part.spread.map_or(0.0, |(variance, _)| variance.sqrt());
+        }
+        sum.spread = Some((error * error, f64::INFINITY));
+        sum
+    }
+}
+
+impl Change {
+    /// Welch's test at 99%, with a floor under the noise.
+    pub fn between(before: Sample, after: Sample, measure: Measure) -> Self {
+        let divisor = |sample: Sample| match measure {
+            Measure::Total => 1.0,
+            Measure::Mean => sample.count.max(1) as f64,
+        };
+        let [old, new] = [before, after].map(|sample| sample.total as f64 / divisor(sample));
+        let plain = |verdict, impact| Self {
+            verdict,
+            relative: None,
+            noise: None,
+            impact,
+        };
+        match (before.total, after.total) {
+            (0, 0) => return plain(Verdict::Same, 0.0),
+            (0, total) => return plain(Verdict::Added, total as f64),
+            (total, 0) => return plain(Verdict::Removed, -(total as f64)),
+            _ => {}
+        }
+        let spread = |sample: Sample| {
+            let (variance, freedom) = sample.spread?;
+            Some((variance / divisor(sample).powi(2), freedom))
+        };
+        let noise = spread(before).zip(spread(after)).map(|((a, m), (b, n))| {
+            let freedom = (a + b).powi(2) / (a * a / m + b * b / n);
+            (critical_value(freedom) * (a + b).sqrt() / old).max(NOISE_FLOOR)
+        });
+        let relative = (new - old) / old;
+        Self {
+            verdict: match noise {
+                _ if relative.abs() <= noise.unwrap_or(NOISE_FLOOR) => Verdict::Same,
+                None => Verdict::Unsure,
+                Some(_) if relative > 0.0 => Verdict::Slower,
+                Some(_) => Verdict::Faster,
+            },
+            relative: Some(relative),
+            noise,
+            impact: (new - old) * divisor(after),
+        }
+    }
+}
+
+/// Student's t for 99%, two-sided, at the nearest tabled freedom that is not higher.
+fn critical_value(freedom: f64) -> f64 {
+    #[rustfmt::skip]
+    const TABLE: [(f64, f64); 11] = [
+        (2.0, 63.66), (3.0, 9.925), (4.0, 5.841), (5.0, 4.604), (7.0, 4.032), (10.0, 3.499),
+        (15.0, 3.169), (20.0, 2.947), (30.0, 2.845), (60.0, 2.750), (1000.0, 2.660),
+    ];
+    let row = TABLE.iter().find(|&&(below, _)| freedom < below - 1e-9);
+    row.map_or(2.576, |&(_, value)| value)
+}

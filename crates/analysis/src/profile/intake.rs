@@ -1,0 +1,343 @@
+//! Filters each record, and hands it to the accumulators.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use foldhash::HashSet;
+use wavetap_trace::{
+    Allocation, Call, Direction, Dispatch, MemoryCopy, MemoryOperation, Origin, ProcessKey, Record,
+    Span, Timing,
+};
+
+use crate::calls::Effect;
+use crate::filter::Selector;
+use crate::gaps::Chunks;
+use crate::kernels::Role;
+use crate::places::{Gpus, Threads};
+use crate::ranges::{Ranges, Submitted};
+use crate::work::{HostCall, Kind, Schedule, Work};
+use crate::{
+    Calls, Durations, Filter, FilterError, Kernels, Lane, Subject, Summary, Thread, Timeline,
+};
+
+pub(super) struct Intake<'a> {
+    pub selector: Selector<'a>,
+    pub gpus: Gpus,
+    pub threads: Threads,
+    pub summary: Summary,
+    pub kernels: Kernels,
+    pub calls: Calls,
+    pub copies: BTreeMap<Direction, Durations>,
+    pub ranges: Ranges,
+    pub unattributed: u64,
+    pub schedule: Schedule,
+    pub chunks: Chunks,
+    pub timeline: Option<Timeline>,
+    has_ranges: bool,
+    /// The times of all events, and of those that pass the filter.
+    all: Extent,
+    counted: Extent,
+    /// The processes that were seen to allocate on a GPU, and to pin host memory.
+    allocating: HashSet<ProcessKey>,
+    pinning: HashSet<ProcessKey>,
+}
+
+#[derive(Clone, Copy)]
+struct Extent(u64, u64);
+
+impl Extent {
+    const EMPTY: Self = Self(u64::MAX, 0);
+
+    #[inline]
+    fn add(&mut self, (start, end): (u64, u64)) {
+        *self = Self(self.0.min(start), self.1.max(end).max(start));
+    }
+}
+
+impl<'a> Intake<'a> {
+    pub fn new(
+        selector: Selector<'a>,
+        gpus: Gpus,
+        has_ranges: bool,
+        timeline: Option<Timeline>,
+    ) -> Self {
+        Self {
+            selector,
+            gpus,
+            threads: Threads::default(),
+            summary: Summary::new(),
+            kernels: Kernels::default(),
+            calls: Calls::default(),
+            copies: BTreeMap::new(),
+            ranges: Ranges::default(),
+            unattributed: 0,
+            schedule: Schedule::default(),
+            chunks: Chunks::default(),
+            timeline,
+            has_ranges,
+            all: Extent::EMPTY,
+            counted: Extent::EMPTY,
+            allocating: HashSet::default(),
+            pinning: HashSet::default(),
+        }
+    }
+
+    /// `chunk` is the offset of the record's chunk.
+    #[inline]
+    pub fn add(&mut self, record: &Record, chunk: u64) {
+        let passes = match record {
+            Record::Call(call) | Record::CallWithValues(call, _) => self.add_call(call, chunk),
+            Record::Dispatch(dispatch) => self.add_dispatch(dispatch),
+            Record::Copy(copy) => self.add_copy(copy),
+            Record::Span(span) => self.add_span(span, chunk),
+            Record::Allocation(allocation) => self.add_allocation(allocation),
+            _ => true,
+        };
+        // An accumulator that needs only the definitions and the filtered events goes here.
+        if passes {
+            self.summary.add(record);
+        }
+    }
+
+    /// When the recording began, and the stretch of time that the filter leaves.
+    pub fn window(&self, filter: &Filter) -> Result<(u64, Range<u64>), FilterError> {
+        let recording = self.summary.definitions().recording();
+        let origin = recording.map_or(0, |recording| recording.start);
+        let mut extent = self.all;
+        let ends = recording
+            .map(|_| origin)
+            .into_iter()
+            .chain(self.summary.end());
+        ends.for_each(|time| extent.add((time, time)));
+        let times = &self.selector.times;
+        if filter.from.is_some() && times.start > extent.1 {
+            let length = extent.1.saturating_sub(origin);
+            return Err(FilterError::Late { length });
+        }
+        if !filter.ranges.is_empty() {
+            extent = self.counted;
+        }
+        let end = extent.1.min(times.end);
+        Ok((origin, extent.0.max(times.start).min(end)..end))
+    }
+
+    /// For each thread, whether its process's set-up was recorded, and pinned no memory.
+    pub fn never_pins(&self) -> Vec<bool> {
+        let recording = self.summary.definitions().recording();
+        let launched = recording.is_some_and(|recording| !recording.attached);
+        let never = |key| launched && self.allocating.contains(key) && !self.pinning.contains(key);
+        Vec::from_iter(self.threads.all.iter().map(|thread| never(&thread.process)))
+    }
+
+    #[inline]
+    fn add_call(&mut self, call: &Call, chunk: u64) -> bool {
+        let (process, tid, times) = (call.process, call.tid, (call.start, call.end));
+        self.chunks.add(chunk, call);
+        let row = self.calls.find(self.summary.definitions(), call.function);
+        if let Some(effect) = self.calls.rows()[row].effect {
+            match effect {
+                Effect::Allocate => _ = self.allocating.insert(process),
+                Effect::Pin => _ = self.pinning.insert(process),
+                _ => {}
+            }
+            self.add_host_call(process, tid, times, effect);
+        }
+        let chosen = self.selector.host(process, tid, Some(call.start));
+        if !self.passes(chosen, times) {
+            return false;
+        }
+        self.calls.count(row, call);
+        if let Some(timeline) = self.timeline.as_mut().filter(|_| call.ancestor == 0) {
+            let (thread, depth) = (Thread { process, tid }, None);
+            timeline.add(
+                Lane::Thread { thread, depth },
+                Subject::Call(row as u32),
+                times,
+            );
+        }
+        true
+    }
+
+    fn add_span(&mut self, span: &Span, chunk: u64) -> bool {
+        let call = &span.call;
+        self.chunks.add(chunk, call);
+        let chosen = self.selector.host(call.process, call.tid, Some(call.start));
+        let passes = self.passes(chosen, (call.start, call.end));
+        if passes {
+            let thread = self.threads.index(call.process, call.tid);
+            (self.ranges).add_span(self.summary.definitions(), thread, span);
+        }
+        passes
+    }
+
+    fn add_allocation(&mut self, allocation: &Allocation) -> bool {
+        let Origin { process, tid, .. } = allocation.origin;
+        let times = (allocation.origin.submitted, allocation.end);
+        match allocation.operation {
+            MemoryOperation::Allocate => self.add_host_call(process, tid, times, Effect::Allocate),
+            MemoryOperation::Free => self.add_host_call(process, tid, times, Effect::Free),
+            _ => {}
+        }
+        let definitions = self.summary.definitions();
+        let gpu = (allocation.agent).and_then(|id| self.gpus.index(definitions, process, id));
+        let chosen = self.selector.memory() && self.selector.gpu(gpu);
+        self.passes(
+            chosen && self.selector.host(process, tid, Some(times.0)),
+            times,
+        )
+    }
+
+    #[inline]
+    fn add_dispatch(&mut self, dispatch: &Dispatch) -> bool {
+        let (origin, definitions) = (&dispatch.origin, self.summary.definitions());
+        let gpu = self.gpus.index(definitions, origin.process, dispatch.agent);
+        let (row, registers) = self.kernels.find(definitions, dispatch);
+        let kernel = &self.kernels.rows()[row];
+        let chosen = self.selector.kernel(row, &kernel.name) && self.selector.gpu(gpu);
+        let groups = |axis: usize| match dispatch.workgroup[axis] {
+            0 => 0,
+            1 => u64::from(dispatch.grid[axis]),
+            size => u64::from(dispatch.grid[axis].div_ceil(size)),
+        };
+        let kind = match kernel.role {
+            Role::Compute => Kind::Compute,
+            Role::Collective => Kind::Collective,
+            Role::Copy => Kind::CopyKernel,
+        };
+        let work = Work {
+            uses_scratch: dispatch.scratch > 0,
+            row,
+            size: (groups(0) * groups(1)).saturating_mul(groups(2)),
+            ..self.work(origin, dispatch.timing, kind, chosen)
+        };
+        let passes = self.passes(work.chosen, (work.start, work.end));
+        let subject = passes.then_some(Subject::Kernel(row as u32));
+        self.place(work, gpu, origin, dispatch.timing, subject);
+        if passes {
+            self.kernels.count(row, registers, dispatch);
+            self.attribute(work.thread, origin, dispatch.timing, Submitted::Kernel);
+        }
+        passes
+    }
+
+    fn add_copy(&mut self, copy: &MemoryCopy) -> bool {
+        let gpus = self.gpus.of_copy(self.summary.definitions(), copy);
+        let chosen = self.selector.memory() && gpus.iter().any(|&gpu| self.selector.gpu(gpu));
+        let kind = match copy.direction {
+            Direction::HostToDevice => Kind::ToDevice,
+            Direction::DeviceToHost => Kind::ToHost,
+            Direction::Fill => Kind::Fill,
+            _ => Kind::OtherCopy,
+        };
+        let work = Work {
+            size: copy.bytes,
+            ..self.work(&copy.origin, copy.timing, kind, chosen)
+        };
+        let passes = self.passes(work.chosen, (work.start, work.end));
+        let subject = passes.then_some(Subject::Copy(copy.direction));
+        for gpu in gpus {
+            self.place(work, gpu, &copy.origin, copy.timing, subject);
+        }
+        if passes {
+            self.copies
+                .entry(copy.direction)
+                .or_default()
+                .add(copy.timing);
+            let what = match copy.dispatch {
+                0 => Submitted::Copy,
+                _ => Submitted::CopyByKernel,
+            };
+            self.attribute(work.thread, &copy.origin, copy.timing, what);
+        }
+        passes
+    }
+
+    /// Work without times counts as an instant at its submission.
+    #[inline]
+    fn work(&mut self, origin: &Origin, timing: Timing, kind: Kind, chosen: bool) -> Work {
+        let (start, end) = match timing {
+            Timing::Timed { start, end } => (start, end),
+            _ => (origin.submitted, origin.submitted),
+        };
+        let submitted = submission(origin, timing);
+        Work {
+            start,
+            end,
+            submitted: origin.submitted,
+            thread: self.threads.index(origin.process, origin.tid),
+            gpu: 0,
+            kind,
+            chosen: chosen && self.selector.host(origin.process, origin.tid, submitted),
+            in_graph: origin.graph != 0,
+            uses_scratch: false,
+            row: 0,
+            size: 0,
+        }
+    }
+
+    /// Puts work on its GPU's schedule, and with a `subject` on the timeline.
+    #[inline]
+    fn place(
+        &mut self,
+        work: Work,
+        gpu: Option<usize>,
+        origin: &Origin,
+        timing: Timing,
+        subject: Option<Subject>,
+    ) {
+        let (Some(gpu), Timing::Timed { start, end }) = (gpu, timing) else {
+            return;
+        };
+        if !self.selector.gpu(Some(gpu)) {
+            return;
+        }
+        if end >= self.selector.times.start && start < self.selector.times.end {
+            self.schedule.add_work(&Work { gpu, ..work });
+        }
+        if let Some((timeline, subject)) = self.timeline.as_mut().zip(subject) {
+            let (process, stream) = (origin.process, origin.stream);
+            timeline.add(
+                Lane::Stream {
+                    gpu,
+                    process,
+                    stream,
+                },
+                subject,
+                (start, end),
+            );
+        }
+    }
+
+    #[inline]
+    fn attribute(&mut self, thread: usize, origin: &Origin, timing: Timing, what: Submitted) {
+        match submission(origin, timing) {
+            _ if !self.has_ranges => {}
+            Some(time) => self.ranges.add_work(thread, time, what, timing),
+            None => self.unattributed += 1,
+        }
+    }
+
+    fn add_host_call(&mut self, process: ProcessKey, tid: u32, times: (u64, u64), effect: Effect) {
+        let (thread, (start, end)) = (self.threads.index(process, tid), times);
+        (self.schedule).add_call(thread, HostCall { start, end, effect });
+    }
+
+    /// Adds the test of time to the rest of the filter.
+    #[inline]
+    fn passes(&mut self, chosen: bool, times: (u64, u64)) -> bool {
+        self.all.add(times);
+        let window = &self.selector.times;
+        let passes = chosen && (window.contains(&times.0) || *window == (0..u64::MAX));
+        if passes {
+            self.counted.add(times);
+        }
+        passes
+    }
+}
+
+/// An import that lacks the submitting call gives the work's start in place of its submission.
+#[inline]
+fn submission(origin: &Origin, timing: Timing) -> Option<u64> {
+    let unknown = matches!(timing, Timing::Timed { start, .. } if start == origin.submitted);
+    (origin.function.is_some() || !unknown).then_some(origin.submitted)
+}

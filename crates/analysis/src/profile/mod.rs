@@ -1,0 +1,173 @@
+//! Everything that a report says of one trace.
+//!
+//! The trace is read three times, and only once in full. The first reading takes the definitions and
+//! spans, which give the filter its meaning. The second, in [`intake`], hands each event to the
+//! accumulators. The third takes the few chunks that tell what the host did in the longest gaps.
+
+mod intake;
+
+use std::collections::BTreeMap;
+use std::io::{self, Read};
+use std::ops::Range;
+
+use wavetap_trace::{Definitions, Direction, Holds, ReadError, Reader, Record, Shape, Warning};
+
+use self::intake::Intake;
+use crate::filter::Selector;
+use crate::findings::{self, Watch};
+use crate::gaps::Longest;
+use crate::places::Gpus;
+use crate::usage::Meter;
+use crate::{
+    Calls, Durations, Filter, FilterError, Finding, Gap, Gpu, Kernels, Lane, RangeRow, Subject,
+    Summary, Timeline, Usage,
+};
+
+#[derive(Clone, Debug, Default)]
+pub struct Options {
+    pub filter: Filter,
+    /// How many of the longest idle gaps to explain.
+    pub gaps: usize,
+    /// Into how many stretches [`Usage::over_time`] divides the window.
+    pub bins: usize,
+    /// The most slices of a timeline, if one is wanted.
+    pub slices: Option<usize>,
+}
+
+/// Its size follows the number of definitions, not of events. It covers what passes the filter.
+#[derive(Clone, Debug)]
+pub struct Profile {
+    pub summary: Summary,
+    pub kernels: Kernels,
+    pub calls: Calls,
+    pub copies: BTreeMap<Direction, Durations>,
+    /// In order of first sight.
+    pub ranges: Vec<RangeRow>,
+    /// GPU work that belongs to no range because the trace does not say when it was submitted.
+    pub unattributed: u64,
+    /// When the recording began, and the stretch that the wall time covers.
+    pub origin: u64,
+    pub window: Range<u64>,
+    /// Every GPU, with its wall time if it passes the filter and had any work.
+    pub gpus: Vec<(Gpu, Option<Usage>)>,
+    pub gaps: Vec<Gap>,
+    pub findings: Vec<Finding>,
+    pub timeline: Option<Timeline>,
+    pub warnings: Vec<Warning>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum ProfileError {
+    #[error(transparent)]
+    Read(#[from] ReadError),
+    #[error(transparent)]
+    Filter(#[from] FilterError),
+    #[error(
+        "cannot sort the trace's events in a temporary file: {0}\n\
+         help: set TMPDIR to a folder that you can write in, with room for 20 bytes an event"
+    )]
+    Scratch(io::Error),
+}
+
+impl Profile {
+    /// `open` starts a new reading of the trace each time.
+    pub fn of<R: Read>(
+        open: impl Fn() -> Result<Reader<R>, ReadError>,
+        options: &Options,
+    ) -> Result<Self, ProfileError> {
+        let mut intake = prepare(open()?, options)?;
+        let mut reader = open()?;
+        while let Some(record) = reader.next() {
+            match &record {
+                Ok(record) => intake.add(record, reader.chunk_offset()),
+                Err(_) => record.map(drop)?,
+            }
+        }
+        intake.selector.check_kernels()?;
+        let chunks = std::mem::take(&mut intake.chunks);
+        let mut profile = conclude(intake, options)?;
+        profile.warnings = reader.warnings();
+
+        let wanted = chunks.touching(&profile.gaps);
+        if !wanted.is_empty() {
+            for record in open()?.only(move |_, offset| wanted.contains(&offset)) {
+                let record = record?;
+                for gap in &mut profile.gaps {
+                    gap.explain(profile.summary.definitions(), &record);
+                }
+            }
+        }
+        Ok(profile)
+    }
+}
+
+fn prepare<R: Read>(reader: Reader<R>, options: &Options) -> Result<Intake<'_>, ProfileError> {
+    let (mut definitions, mut selector) = (Definitions::default(), Selector::new(&options.filter));
+    let mut has_ranges = false;
+    for record in reader.only(|holds, _| matches!(holds, Holds::Definitions | Holds::Spans)) {
+        match record? {
+            Record::Span(span) => {
+                has_ranges |= span.shape != Shape::Instant;
+                selector.see_span(&definitions, &span)?;
+            }
+            Record::Recording(recording) => selector.set_origin(recording.start),
+            Record::Kernel(_) => {}
+            other => definitions.add(&other),
+        }
+    }
+    let gpus = Gpus::of(&definitions);
+    selector.resolve(&definitions, &gpus)?;
+    let timeline = options.slices.map(Timeline::new);
+    Ok(Intake::new(selector, gpus, has_ranges, timeline))
+}
+
+/// Goes through the GPU work, and then the spans, in order of time.
+fn conclude(intake: Intake, options: &Options) -> Result<Profile, ProfileError> {
+    let (origin, window) = intake.window(&options.filter)?;
+    let never_pins = intake.never_pins();
+    let (gpus, threads, selector) = (intake.gpus.all, intake.threads.all, intake.selector);
+    let mut meters = vec![Meter::new(window.clone(), options.bins); gpus.len()];
+    let mut watches = Vec::from_iter(gpus.iter().map(Watch::new));
+    let mut longest = Longest::new(options.gaps);
+    let replayed = intake.schedule.replay(threads.len(), |work, calls| {
+        let Some(step) = meters[work.gpu].add(work) else {
+            return;
+        };
+        let counted = work.chosen && selector.times.contains(&work.start);
+        watches[work.gpu].add(work, &step, calls, [counted, never_pins[work.thread]]);
+        if counted {
+            longest.add(&step.idle, work);
+        }
+    });
+    replayed.map_err(ProfileError::Scratch)?;
+
+    let mut timeline = intake.timeline;
+    let draw = |thread: usize, depth, row: usize, times| {
+        if let Some(timeline) = &mut timeline {
+            let (thread, depth) = (threads[thread], Some(depth));
+            timeline.add(
+                Lane::Thread { thread, depth },
+                Subject::Range(row as u32),
+                times,
+            );
+        }
+    };
+    let has_kernels = !intake.kernels.rows().is_empty();
+    let ranges = intake.ranges.finish(threads.len(), has_kernels, draw);
+    timeline.iter_mut().for_each(Timeline::merge);
+    Ok(Profile {
+        summary: intake.summary,
+        kernels: intake.kernels,
+        calls: intake.calls,
+        copies: intake.copies,
+        ranges: ranges.map_err(ProfileError::Scratch)?,
+        unattributed: intake.unattributed,
+        origin,
+        window,
+        gpus: (gpus.into_iter().zip(meters.into_iter().map(Meter::finish))).collect(),
+        gaps: longest.finish(&threads),
+        findings: findings::conclude(&mut watches),
+        timeline,
+        warnings: Vec::new(),
+    })
+}
