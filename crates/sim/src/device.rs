@@ -14,7 +14,7 @@ pub trait Device {
     /// A wave ran `s_sendmsg sendmsg(MSG_INTERRUPT)` with this value in M0.
     fn interrupt(&self, m0: u32);
 
-    /// The most waves that one dispatch may have in flight: compute units times their wave slots.
+    /// The most waves that one dispatch may have in flight, on all threads: compute units times their wave slots.
     /// The runtime sizes the buffers of device `printf` by this figure.
     fn wave_slots(&self) -> u32 {
         128
@@ -33,6 +33,8 @@ pub struct Region {
     pub(crate) len: u64,
     pub(crate) host: *mut u8,
     pub(crate) writable: bool,
+    pub(crate) is_local: bool,
+    pub(crate) is_trimmed: bool,
 }
 
 impl Region {
@@ -47,6 +49,41 @@ impl Region {
             len,
             host,
             writable,
+            is_local: false,
+            is_trimmed: false,
+        }
+    }
+
+    /// Says that this is the GPU's own memory. A wave that polls only such may be in a deadlock.
+    pub fn local(self) -> Region {
+        Region {
+            is_local: true,
+            ..self
+        }
+    }
+
+    /// Ends the region after the `len` bytes that the program asked for. Compilers widen scalar loads
+    /// beyond them, which is harmless, so such a load has only to start inside.
+    pub fn trimmed(self, len: u64) -> Region {
+        Region {
+            len: len.min(self.len),
+            is_trimmed: true,
+            ..self
+        }
+    }
+
+    /// The part that lies in `bounds`.
+    pub(crate) fn within(self, bounds: std::ops::Range<u64>) -> Region {
+        let skipped = bounds.start.saturating_sub(self.start).min(self.len);
+        Region {
+            start: self.start + skipped,
+            len: bounds
+                .end
+                .saturating_sub(self.start)
+                .min(self.len)
+                .saturating_sub(skipped),
+            host: self.host.wrapping_add(skipped as usize),
+            ..self
         }
     }
 

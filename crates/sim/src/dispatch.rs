@@ -1,78 +1,99 @@
-//! A kernel in flight, and the order in which its workgroups run.
+//! A kernel in flight, and the threads that share its workgroups.
 //!
-//! As long as workgroups finish, only one is resident at a time, which keeps its registers in the
-//! host's cache. More come in when the resident ones all wait, or take very long: they may be
-//! waiting for one that has not started.
+//! The caller owns every thread. It drives a [`Dispatch`] on one, and may drive [`Helper`]s on others.
+//! Each takes the next workgroup that has not started, and keeps it to its end.
 
-use std::collections::VecDeque;
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
-use crate::code::{Code, CodeCache, lock};
+use crate::code::{CodeCache, Kernel, Settings, lock};
 use crate::device::Device;
-use crate::execute::{Processor, Room};
 use crate::fault::Fault;
-use crate::group::{Activity, Group};
+use crate::group::Group;
 use crate::launch::{Launch, Plan};
 use crate::memory::AddressSpace;
-use crate::simd::Simd;
+use crate::strict::{Count, Strictness, Wrapper, check_launch};
+use crate::worker::Worker;
 
-/// The instructions that a workgroup may run before the next gets its turn.
-const GROUP_QUANTUM: u64 = 1 << 16;
-/// If no workgroup finishes within this many instructions, more are let in.
-const PATIENCE: u64 = 1 << 22;
-/// The finished workgroups whose storage is kept for later dispatches.
-const SPARE_GROUPS: usize = 8;
-
-/// How a call of [`Dispatch::run`] ended.
+/// How a call of [`Dispatch::run`] or [`Helper::run`] ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Progress {
     Done,
     /// The budget ran out.
     Running,
-    /// Every wave sleeps or spins. Nothing is lost by waiting a little before the next call.
+    /// Every wave here sleeps or spins, or only helpers have work left. Nothing is lost by waiting
+    /// a little before the next call.
     Waiting,
 }
 
 /// A kernel in flight. Dropping it abandons the kernel.
 pub struct Dispatch {
-    schedule: Schedule,
-    code: Code,
-    simd: Simd,
-    room: Box<Room>,
-    executed: u64,
-    fault: Option<Fault>,
+    grid: Arc<Grid>,
+    worker: Worker,
 }
 
-struct Schedule {
-    plan: Plan,
-    /// The first workgroup that has not started.
-    next: Option<[u32; 3]>,
-    /// The one in front runs next.
-    resident: VecDeque<Group>,
-    /// How many turns in a row found their workgroup idle.
-    idle_turns: usize,
-    /// The count of instructions when a workgroup last started or finished.
-    last_change: u64,
-    spare: Arc<Mutex<Vec<Group>>>,
+/// Runs some of a dispatch's workgroups. Once it has run, it must be run until it is done.
+pub struct Helper {
+    grid: Arc<Grid>,
+    worker: Worker,
+}
+
+/// What the workers of one dispatch share.
+pub struct Grid {
+    pub plan: Plan,
+    pub kernel: Arc<Kernel>,
+    pub settings: Settings,
+    pub wrapper: Option<Wrapper>,
+    pub spare_groups: Arc<Mutex<Vec<Group>>>,
+    groups: u64,
+    started: AtomicU64,
+    /// A worker adds to this last, so whoever reads the full count sees all that was done.
+    pub finished: AtomicU64,
+    /// How many more workgroups the device has wave slots for.
+    pub vacancies: AtomicU32,
+    /// The workers that have a wave which is not known to go round in circles.
+    pub moving: AtomicU32,
+    /// Set by a fault, and when the dispatch is dropped.
+    stopped: AtomicBool,
+    pub outcome: Mutex<Outcome>,
+}
+
+#[derive(Default)]
+pub struct Outcome {
+    fault: Option<Fault>,
+    pub executed: u64,
+    pub warnings: Vec<Fault>,
+    pub counts: BTreeMap<u64, Count>,
 }
 
 impl Dispatch {
     pub fn new(launch: &Launch, cache: &CodeCache, device: &dyn Device) -> Result<Dispatch, Fault> {
-        let plan = Plan::new(launch, &mut AddressSpace::new(device))?;
+        let memory = &mut AddressSpace::new(device);
+        let (kernel, settings) = (cache.kernel(launch.kernel_object, memory)?, cache.settings);
+        let plan = Plan::new(launch, &kernel, memory)?;
+        if settings.strictness != Strictness::Off {
+            check_launch(&plan)?;
+        }
+        let groups = plan.groups().map(u64::from).into_iter();
+        let room = device.wave_slots() / plan.waves([0; 3]).max(1) as u32;
+        let grid = Grid {
+            wrapper: Wrapper::find(launch, &kernel, memory)?,
+            groups: groups.fold(1, u64::saturating_mul),
+            plan,
+            kernel,
+            settings,
+            spare_groups: cache.spare_groups.clone(),
+            started: AtomicU64::new(0),
+            finished: AtomicU64::new(0),
+            vacancies: AtomicU32::new(room.max(1)),
+            moving: AtomicU32::new(0),
+            stopped: AtomicBool::new(false),
+            outcome: Mutex::default(),
+        };
         Ok(Dispatch {
-            code: cache.code(launch.kernel_object, plan.descriptor),
-            schedule: Schedule {
-                next: (!plan.groups().contains(&0)).then_some([0; 3]),
-                plan,
-                resident: VecDeque::new(),
-                idle_turns: 0,
-                last_change: 0,
-                spare: cache.spare_groups.clone(),
-            },
-            simd: cache.simd,
-            room: Box::new(Room::EMPTY),
-            executed: 0,
-            fault: None,
+            worker: Worker::new(&grid),
+            grid: Arc::new(grid),
         })
     }
 
@@ -80,95 +101,86 @@ impl Dispatch {
     ///
     /// Once it has given `Done` or a fault, it gives the same again.
     pub fn run(&mut self, device: &dyn Device, budget: u64) -> Result<Progress, Fault> {
-        if let Some(fault) = &self.fault {
-            return Err(fault.clone());
+        let grid = &*self.grid;
+        let mut progress = grid.run(&mut self.worker, device, budget);
+        if progress == Progress::Done {
+            if grid.finished.load(Ordering::Acquire) < grid.groups {
+                progress = Progress::Waiting;
+            } else if let Some(wrapper) = &grid.wrapper
+                && let Err(kind) = wrapper.check_intact(&mut AddressSpace::new(device))
+            {
+                grid.fail(kind.into());
+            }
         }
-        let mut processor = Processor {
-            code: &mut self.code,
-            memory: AddressSpace::new(device),
-            simd: self.simd,
-            room: &mut self.room,
-            executed: self.executed,
-        };
-        let progress = self
-            .schedule
-            .run(&mut processor, self.executed.saturating_add(budget));
-        self.executed = processor.executed;
-        progress.inspect_err(|fault| self.fault = Some(fault.clone()))
+        let fault = lock(&grid.outcome).fault.clone();
+        fault.map_or(Ok(progress), Err)
+    }
+
+    /// Up to `most` helpers, and no more than there are workgroups left for.
+    pub fn helpers(&self, most: usize) -> impl Iterator<Item = Helper> {
+        let started = self.grid.started.load(Ordering::Relaxed);
+        (started..self.grid.groups).take(most).map(|_| Helper {
+            worker: Worker::new(&self.grid),
+            grid: self.grid.clone(),
+        })
     }
 
     /// The wave instructions run so far.
     pub fn executed(&self) -> u64 {
-        self.executed
+        lock(&self.grid.outcome).executed
+    }
+
+    /// The findings since the last call that did not stop the kernel. An instruction gives one for
+    /// each rule at most, for as long as its code is cached.
+    pub fn take_warnings(&self) -> Vec<Fault> {
+        std::mem::take(&mut lock(&self.grid.outcome).warnings)
+    }
+
+    /// How often each instruction ran, by address. It is empty unless the cache is counting.
+    pub fn counts(&self) -> BTreeMap<u64, Count> {
+        lock(&self.grid.outcome).counts.clone()
     }
 }
 
-impl Schedule {
-    fn run(&mut self, processor: &mut Processor, until: u64) -> Result<Progress, Fault> {
-        loop {
-            let all_idle = self.idle_turns >= self.resident.len();
-            if all_idle || processor.executed - self.last_change > PATIENCE {
-                self.admit(processor);
-            }
-            if self.resident.is_empty() {
-                return Ok(Progress::Done);
-            }
-            if self.idle_turns >= self.resident.len() {
-                self.idle_turns = 0;
-                return Ok(Progress::Waiting);
-            }
-            if processor.executed >= until {
-                return Ok(Progress::Running);
-            }
-            let until = until.min(processor.executed + GROUP_QUANTUM);
-            let activity = self.resident[0].run(processor, &self.plan, until)?;
-            self.idle_turns = if activity == Activity::Idle {
-                self.idle_turns + 1
-            } else {
-                0
-            };
-            if activity == Activity::Finished {
-                self.last_change = processor.executed;
-                let mut spare = lock(&self.spare);
-                let finished = self.resident.pop_front();
-                if spare.len() < SPARE_GROUPS {
-                    spare.extend(finished);
-                }
-            } else {
-                self.resident.rotate_left(1);
-            }
-        }
-    }
-
-    /// Doubles the resident workgroups, as far as the device has room for their waves.
-    fn admit(&mut self, processor: &mut Processor) {
-        self.last_change = processor.executed;
-        if self.next.is_none() {
-            return;
-        }
-        let room = processor.memory.device.wave_slots() as usize / self.plan.waves([0; 3]);
-        let wanted = (2 * self.resident.len()).min(room).max(1);
-        let start = processor
-            .code
-            .locate(self.plan.start, &mut processor.memory);
-        while let Some(id) = self.next.filter(|_| self.resident.len() < wanted) {
-            let mut group = lock(&self.spare).pop().unwrap_or_default();
-            group.start(&self.plan, id, start);
-            self.resident.push_back(group);
-            self.idle_turns = 0;
-            self.next = following(id, self.plan.groups());
-        }
+impl Drop for Dispatch {
+    fn drop(&mut self) {
+        self.grid.stopped.store(true, Ordering::Relaxed);
     }
 }
 
-/// The workgroup after `id`, with x changing fastest.
-fn following(mut id: [u32; 3], groups: [u32; 3]) -> Option<[u32; 3]> {
-    for (coordinate, count) in id.iter_mut().zip(groups) {
-        *coordinate += 1;
-        if *coordinate < count {
-            return Some(id);
-        }
-        *coordinate = 0;
+impl Helper {
+    /// As [`Dispatch::run`], which also reports a helper's fault.
+    pub fn run(&mut self, device: &dyn Device, budget: u64) -> Progress {
+        self.grid.run(&mut self.worker, device, budget)
     }
-    None
+}
+
+impl Grid {
+    /// The id of the next workgroup, which is now the caller's. x changes fastest.
+    pub fn claim(&self) -> Option<[u32; 3]> {
+        let mut number = self.started.fetch_add(1, Ordering::Relaxed);
+        (number < self.groups).then(|| {
+            self.plan.groups().map(|count| {
+                let coordinate = number % u64::from(count);
+                number /= u64::from(count);
+                coordinate as u32
+            })
+        })
+    }
+
+    /// `Done` says only that this worker has nothing more to do.
+    fn run(&self, worker: &mut Worker, device: &dyn Device, budget: u64) -> Progress {
+        if self.stopped.load(Ordering::Relaxed) {
+            return Progress::Done;
+        }
+        worker.run(self, device, budget).unwrap_or_else(|fault| {
+            self.fail(fault);
+            Progress::Done
+        })
+    }
+
+    fn fail(&self, fault: Fault) {
+        lock(&self.outcome).fault.get_or_insert(fault);
+        self.stopped.store(true, Ordering::Relaxed);
+    }
 }

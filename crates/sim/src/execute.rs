@@ -1,14 +1,16 @@
 //! Runs one wave for a while.
 
-use std::hash::{DefaultHasher, Hash, Hasher};
+use std::sync::atomic::{Ordering, fence};
 
 use crate::code::{Code, Position};
+use crate::dispatch::Grid;
 use crate::fault::FaultKind;
 use crate::lanes::Lanes;
 use crate::matrix::Unpacked;
 use crate::memory::{AddressSpace, Shared, Staging};
 use crate::op::{Next, Op};
 use crate::simd::Simd;
+use crate::strict::{Checker, Ledger};
 use crate::system::SystemOp;
 use crate::vector::Workspace;
 use crate::wave::Wave;
@@ -18,9 +20,11 @@ const QUANTUM: u32 = 4096;
 
 /// What waves need in order to run, and can share because only one runs at a time.
 pub struct Processor<'a> {
+    pub grid: &'a Grid,
     pub code: &'a mut Code,
     pub memory: AddressSpace<'a>,
-    pub simd: Simd,
+    /// Present in strict mode.
+    pub checker: Option<&'a mut Checker>,
     pub room: &'a mut Room,
     /// Instructions run so far.
     pub executed: u64,
@@ -59,7 +63,10 @@ struct Turn<'a, 'device> {
     simd: Simd,
     position: &'a mut Position,
     executed: u32,
+    quantum: u32,
     watch: Watch,
+    grid: &'a Grid,
+    strict: Option<(&'a mut Checker, &'a mut Ledger)>,
 }
 
 enum Exit {
@@ -73,8 +80,15 @@ impl Processor<'_> {
         &mut self,
         wave: &mut Wave,
         position: &mut Position,
+        ledger: &mut Ledger,
         lds: &mut [Lanes],
+        last: Stop,
     ) -> Result<Stop, FaultKind> {
+        let simd = self.grid.settings.simd;
+        ledger.resume(self.grid, wave, &mut self.memory);
+        // It takes a long turn to see that a wave still spins.
+        let checker = self.checker.as_mut().filter(|_| last != Stop::Idle);
+        let quantum = checker.map_or(QUANTUM, |checker| checker.quantum());
         let shared = Shared {
             global: &mut self.memory,
             lds,
@@ -84,18 +98,20 @@ impl Processor<'_> {
             wave,
             shared,
             room: self.room,
-            simd: self.simd,
+            simd,
             position,
             executed: 0,
+            quantum,
             watch: Watch::default(),
+            grid: self.grid,
+            strict: self.checker.as_deref_mut().map(|checker| (checker, ledger)),
         };
         let stop = loop {
-            let unit = &*self.code.units[turn.position.unit];
-            match self.simd.run(
-                unit,
+            match simd.run(
+                &*self.code,
                 &mut turn,
                 #[inline(always)]
-                |unit, turn| turn.run(&unit.ops),
+                |code, turn| turn.run(code),
             )? {
                 Exit::Stop(stop) => break stop,
                 Exit::Jump(address) => {
@@ -105,6 +121,11 @@ impl Processor<'_> {
         };
         self.executed += u64::from(turn.executed);
         let wrote = turn.shared.wrote || turn.watch.wrote;
+        if let Some((_, ledger)) = turn.strict {
+            let in_touch =
+                wrote || turn.watch.clock_reads > 0 || turn.shared.global.has_reached_host();
+            ledger.repeats.end_turn(*turn.position, turn.wave, in_touch);
+        }
         Ok(if stop == Stop::Idle && wrote {
             Stop::Preempted
         } else {
@@ -115,11 +136,17 @@ impl Processor<'_> {
 
 impl Turn<'_, '_> {
     #[inline(always)]
-    fn run(&mut self, ops: &[Op]) -> Result<Exit, FaultKind> {
+    fn run(&mut self, code: &Code) -> Result<Exit, FaultKind> {
+        let (ops, quantum) = (&code.units[self.position.unit].ops[..], self.quantum);
         let (mut index, mut executed) = (self.position.index, self.executed);
         let exit = loop {
-            if executed >= QUANTUM {
+            if executed >= quantum {
                 break Ok(Exit::Stop(Stop::Preempted));
+            }
+            if self.strict.is_some()
+                && let Err(fault) = self.check(code, index)
+            {
+                break Err(*fault);
             }
             let op = &ops[index];
             executed += 1;
@@ -147,9 +174,14 @@ impl Turn<'_, '_> {
                 Op::Vector(op) => op
                     .run(self.wave, &mut self.room.workspace, self.simd)
                     .map(|()| false),
-                Op::Memory(op) => op
-                    .run(self.wave, &mut self.shared, &mut self.room.staging)
-                    .map(|()| op.polls && self.spins(index)),
+                Op::Memory(op) => {
+                    // A kernel orders such a load after its stores with a wait, which is nothing here.
+                    if op.polls && self.shared.wrote {
+                        fence(Ordering::SeqCst);
+                    }
+                    op.run(self.wave, &mut self.shared, &mut self.room.staging)
+                        .map(|()| op.polls && self.spins(index))
+                }
                 Op::System(op) => op.run(self.wave, self.shared.global).map(|()| match op {
                     SystemOp::Load { polls: true, .. } => self.spins(index),
                     SystemOp::Clock { .. } => self.watch.waits_for_clock(executed),
@@ -187,6 +219,32 @@ impl Turn<'_, '_> {
         };
         (self.position.index, self.executed) = (index, executed);
         exit
+    }
+
+    /// Out of line, so that it costs the loop above only a test when strict mode is off.
+    #[inline(never)]
+    fn check(&mut self, code: &Code, index: usize) -> Result<(), Box<FaultKind>> {
+        let position = Position {
+            index,
+            ..*self.position
+        };
+        self.simd.run(
+            code,
+            self,
+            #[inline(always)]
+            |code, turn| match &mut turn.strict {
+                Some((checker, ledger)) => checker
+                    .before(
+                        (turn.grid, code),
+                        position,
+                        ledger,
+                        turn.wave,
+                        turn.shared.global,
+                    )
+                    .map_err(Box::new),
+                None => Ok(()),
+            },
+        )
     }
 
     #[inline(never)]
@@ -227,17 +285,13 @@ impl Watch {
         if wrote {
             (self.polls, self.snapshot, self.wrote) = (0, None, true);
         }
-        let state = || {
-            let mut hasher = DefaultHasher::new();
-            wave.hash(&mut hasher);
-            hasher.finish()
-        };
+
         self.polls += 1;
         if let Some((_, before)) = self.snapshot.take_if(|(at, _)| *at == position) {
-            return before == state();
+            return before == wave.digest();
         }
         if self.polls >= Watch::FIRST_SNAPSHOT && self.polls.is_power_of_two() {
-            self.snapshot = Some((position, state()));
+            self.snapshot = Some((position, wave.digest()));
         }
         false
     }

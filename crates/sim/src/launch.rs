@@ -1,18 +1,20 @@
 //! What hardware does between a dispatch packet and a wave's first instruction.
 
-use wavetap_isa::{KernelDescriptor, UserSgpr, register};
+use wavetap_isa::{
+    File, Instruction, KernelDescriptor, RegisterSet, Registers, Target, UserSgpr, register,
+};
 
+use crate::code::{Kernel, read_descriptor};
 use crate::fault::{Access, FaultKind};
 use crate::lanes::{LANES, Lanes, split};
 use crate::memory::{AddressSpace, SCRATCH_DESCRIPTOR};
+use crate::strict::Garbage;
 use crate::wave::{Wave, pseudo};
 
 const MAX_WORKGROUP: u64 = 1024;
-const MAX_LDS: u32 = 64 << 10;
 /// Bytes for each work-item. The scratch ring's size field holds no more.
 const MAX_PRIVATE: u32 = 128 << 10;
-/// Hardware hands out LDS, and each lane's private memory, in steps of these sizes.
-const LDS_GRANULE: u32 = 512;
+/// Hardware hands out each lane's private memory in steps of this size.
 const PRIVATE_GRANULE: u32 = 16;
 
 /// A kernel dispatch packet, and what the queue adds to it.
@@ -34,39 +36,39 @@ pub struct Launch {
     pub lds_aperture: u64,
     /// The flat address at which private memory appears: a multiple of 2^32.
     pub scratch_aperture: u64,
+    /// Act as firmware that preloads no arguments, if the kernel has code to load them itself.
+    pub old_firmware: bool,
 }
 
 /// A launch that has been checked, with what all its waves start from.
 pub struct Plan {
-    launch: Launch,
+    pub launch: Launch,
+    target: Target,
     pub descriptor: KernelDescriptor,
     /// The address of the kernel's symbol.
     pub entry: u64,
     /// The address of the first instruction to run.
     pub start: u64,
     scalars: [u32; 256],
+    /// The user SGPRs that hold something.
+    loaded: usize,
 }
 
 impl Plan {
-    pub fn new(launch: &Launch, memory: &mut AddressSpace) -> Result<Plan, FaultKind> {
-        check(launch).map_err(|reason| FaultKind::Launch { reason })?;
-        let mut dwords = [0; KernelDescriptor::SIZE / 4];
-        memory.read(launch.kernel_object, &mut dwords, Access::Read)?;
-        let descriptor = KernelDescriptor::parse(&std::array::from_fn(|byte| {
-            dwords[byte / 4].to_le_bytes()[byte % 4]
-        }));
-        if descriptor.entry_offset == 0 {
-            let reason = format!(
-                "there is no kernel descriptor at {:#x}",
-                launch.kernel_object
-            );
-            return Err(FaultKind::Launch { reason });
-        }
+    pub fn new(
+        launch: &Launch,
+        kernel: &Kernel,
+        memory: &mut AddressSpace,
+    ) -> Result<Plan, FaultKind> {
+        check(launch, kernel.target).map_err(|reason| FaultKind::Launch { reason })?;
+        let descriptor = kernel.descriptor;
         let entry = launch
             .kernel_object
             .wrapping_add_signed(descriptor.entry_offset);
         let mut plan = Plan {
             launch: *launch,
+            target: kernel.target,
+            loaded: 0,
             descriptor,
             entry,
             start: entry,
@@ -95,7 +97,10 @@ impl Plan {
         }
 
         let preloaded = descriptor.preloaded_arguments();
-        if !preloaded.is_empty() {
+        plan.loaded = next;
+        if !(preloaded.is_empty()
+            || launch.old_firmware && loads_for_itself(launch, kernel, memory))
+        {
             let end = next + preloaded.len();
             if end > descriptor.user_sgpr_count() as usize {
                 let reason = "it preloads more arguments than its user SGPRs hold".to_owned();
@@ -105,7 +110,7 @@ impl Plan {
                 .kernarg_address
                 .wrapping_add(4 * u64::from(preloaded.start));
             memory.read(address, &mut plan.scalars[next..end], Access::Read)?;
-            plan.start = entry.wrapping_add(KernelDescriptor::PRELOAD_ENTRY);
+            (plan.start, plan.loaded) = (entry.wrapping_add(KernelDescriptor::PRELOAD_ENTRY), end);
         }
 
         for (base, limit, aperture) in [
@@ -145,12 +150,45 @@ impl Plan {
     }
 
     pub fn lds_rows(&self) -> usize {
-        self.launch.group_segment_size.next_multiple_of(LDS_GRANULE) as usize / size_of::<Lanes>()
+        let bytes = self
+            .launch
+            .group_segment_size
+            .next_multiple_of(self.target.lds_granule());
+        (bytes as usize).div_ceil(size_of::<Lanes>())
+    }
+
+    /// The SGPRs after the user ones: ids, information, and on gfx90a the offset in the scratch ring.
+    fn system_sgprs(&self) -> std::ops::Range<usize> {
+        let descriptor = &self.descriptor;
+        let has_offset = descriptor.rsrc2 & 1 != 0 && !self.target.has_architected_scratch();
+        let wanted = descriptor
+            .workgroup_ids()
+            .into_iter()
+            .chain([descriptor.has_workgroup_info(), has_offset]);
+        let first = descriptor.user_sgpr_count() as usize;
+        first..first + wanted.filter(|wanted| *wanted).count()
+    }
+
+    /// The registers that hold something when a wave starts.
+    pub fn initialized(&self) -> RegisterSet {
+        let system = self.system_sgprs();
+        RegisterSet::from_iter([
+            File::Scalar.run(0, self.loaded as u8),
+            File::Scalar.run(system.start as u8, system.len() as u8),
+            File::Vector.run(0, 1),
+            Registers::EXEC,
+        ])
     }
 
     /// Makes `wave` the one of this number in workgroup `id`. Its other vector registers and its
-    /// private memory keep what an earlier wave left there, as on hardware.
-    pub fn start_wave(&self, wave: &mut Wave, id: [u32; 3], number: u32) {
+    /// private memory keep what an earlier wave left there, as on hardware, or else take `garbage`.
+    pub fn start_wave(
+        &self,
+        wave: &mut Wave,
+        id: [u32; 3],
+        number: u32,
+        garbage: Option<&mut Garbage>,
+    ) {
         let descriptor = &self.descriptor;
         wave.scalars = self.scalars;
         wave.mode = descriptor.mode();
@@ -161,11 +199,19 @@ impl Plan {
         wave.hardware_id = crate::system::hardware_id(group, self.waves(id) as u32, number);
         wave.vectors
             .resize(descriptor.vgprs() as usize, Lanes::ZERO);
-        wave.private.reset(
-            self.launch
-                .private_segment_size
-                .next_multiple_of(PRIVATE_GRANULE),
-        );
+        wave.private
+            .reset(
+                self.launch
+                    .private_segment_size
+                    .next_multiple_of(if garbage.is_some() {
+                        4
+                    } else {
+                        PRIVATE_GRANULE
+                    }),
+            );
+        if let Some(garbage) = garbage {
+            self.soil(wave, garbage);
+        }
 
         // The wave's offset in the scratch ring would follow these, and is 0.
         let ids = id
@@ -205,9 +251,42 @@ impl Plan {
             }
         }
     }
+
+    fn soil(&self, wave: &mut Wave, garbage: &mut Garbage) {
+        garbage.fill(&mut wave.vectors);
+        let mut rows = [Lanes::ZERO; 2];
+        garbage.fill(&mut rows);
+        let system = self.system_sgprs();
+        let (vcc, m0) = (usize::from(register::VCC), usize::from(register::M0));
+        let unset = [
+            self.loaded..system.start,
+            system.end..register::FLAT_SCRATCH.into(),
+            vcc..vcc + 2,
+            m0..m0 + 1,
+        ];
+        for index in unset.into_iter().flatten() {
+            wave.scalars[index] = rows[index / LANES][index % LANES];
+        }
+        wave.set_scc(rows[1][LANES - 1] & 2 != 0);
+        wave.private.soil(*garbage);
+    }
 }
 
-fn check(launch: &Launch) -> Result<(), String> {
+/// Some compilers put a trap or nothing where the code for older firmware would be.
+fn loads_for_itself(launch: &Launch, kernel: &Kernel, memory: &mut AddressSpace) -> bool {
+    let guest = launch
+        .kernel_object
+        .wrapping_add_signed(kernel.twin.as_ref().map_or(0, |twin| twin.original));
+    let mut first = || {
+        let entry = guest.wrapping_add_signed(read_descriptor(guest, memory).ok()?.entry_offset);
+        let mut dwords = [0; 2];
+        memory.read(entry, &mut dwords, Access::Execute).ok()?;
+        Instruction::decode(dwords.map(u32::to_le_bytes).as_flattened(), kernel.target).ok()
+    };
+    first().is_some_and(|instruction| instruction.name().starts_with("s_load"))
+}
+
+fn check(launch: &Launch, target: Target) -> Result<(), String> {
     let Launch {
         workgroup: [x, y, z],
         group_segment_size: lds,
@@ -219,9 +298,10 @@ fn check(launch: &Launch) -> Result<(), String> {
             "its workgroup is {x} x {y} x {z}, but must hold 1 to {MAX_WORKGROUP} work-items"
         ));
     }
-    if lds > MAX_LDS {
+    if lds > target.lds_bytes() {
         return Err(format!(
-            "it asks for {lds} bytes of LDS, and the limit is {MAX_LDS}"
+            "it asks for {lds} bytes of LDS, and the limit is {}",
+            target.lds_bytes()
         ));
     }
     if private > MAX_PRIVATE {

@@ -5,7 +5,8 @@
 //! keeps. A vector register is 64 aligned dwords, so one instruction is a few of the host's.
 //!
 //! Results are exact and timing is not modelled: every load completes at once. What cannot be
-//! executed is a [`Fault`]. Queues, packets and signals are the caller's business.
+//! executed is a [`Fault`], and so is what [`Strictness`] finds that hardware would get wrong. Queues,
+//! packets, signals and threads are the caller's business.
 
 mod code;
 mod device;
@@ -22,17 +23,20 @@ mod number;
 mod op;
 mod scalar;
 mod simd;
+mod strict;
 mod system;
 mod vector;
 mod wave;
 mod wave_sync;
+mod worker;
 
 pub use code::CodeCache;
 pub use device::{Device, Region};
-pub use dispatch::{Dispatch, Progress};
+pub use dispatch::{Dispatch, Helper, Progress};
 pub use fault::{Access, Fault, FaultKind, Site};
 pub use launch::Launch;
 pub use simd::Simd;
+pub use strict::{Count, Finding, Place, Rule, Strictness, wait_states};
 pub use wave_sync::WaveSync;
 
 /// Whether this instruction would run, given enough registers, rather than be refused as unsupported.

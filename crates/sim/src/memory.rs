@@ -6,6 +6,7 @@
 mod atomic;
 mod buffer;
 pub mod direct;
+mod fence;
 pub mod lds;
 mod lower;
 mod private;
@@ -15,6 +16,7 @@ mod window;
 
 pub use buffer::SCRATCH_DESCRIPTOR;
 use buffer::{Buffer, Places};
+pub use fence::Fence;
 pub use lower::lower;
 pub use private::Private;
 pub use window::AddressSpace;

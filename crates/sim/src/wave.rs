@@ -1,5 +1,7 @@
 //! The state of one wave, and how instructions name parts of it.
 
+use std::hash::{DefaultHasher, Hash, Hasher};
+
 use wavetap_isa::{KernelDescriptor, Operand, State, register};
 
 use crate::fault::FaultKind;
@@ -102,6 +104,13 @@ impl Default for Wave {
 }
 
 impl Wave {
+    /// Tells one state of the wave from another.
+    pub fn digest(&self) -> u64 {
+        let mut hasher = DefaultHasher::new();
+        self.hash(&mut hasher);
+        hasher.finish()
+    }
+
     #[inline(always)]
     pub fn scalar(&self, register: u8) -> u32 {
         self.scalars[usize::from(register)]

@@ -6,10 +6,13 @@ use std::sync::OnceLock;
 
 use wavetap_chaos::Chaos;
 use wavetap_isa::Target;
+use wavetap_sim::Strictness;
 
 use crate::os;
+use crate::topology::SHADER_ENGINES;
 
 pub const MAX_GPUS: u8 = 8;
+const MAX_THREADS: usize = 256;
 
 /// Holds settings such as `gpu=gfx942,gpus=2`. Without it the library does nothing.
 const SETTINGS: &str = "WAVETAP_SIM";
@@ -21,6 +24,11 @@ pub struct Config {
     pub model: &'static Model,
     pub gpu_count: u8,
     pub chaos: Chaos,
+    pub strictness: Strictness,
+    /// Whether the log also gets each instruction's count.
+    pub counts: bool,
+    /// How many may run one kernel's workgroups.
+    pub threads: usize,
     pub log: Option<PathBuf>,
 }
 
@@ -75,6 +83,9 @@ impl Config {
             model: &MODELS[0],
             gpu_count: 1,
             chaos: Chaos::default(),
+            strictness: Strictness::Off,
+            counts: false,
+            threads: 1,
             log,
         };
         for setting in settings.split(',') {
@@ -90,10 +101,29 @@ impl Config {
                     _ => return Err(setting),
                 },
                 Some(("chaos", mix)) => config.chaos = mix.parse().map_err(|_| setting)?,
+                Some(("strict", "warn")) => config.strictness = Strictness::Warn,
+                Some(("strict", "deny")) => config.strictness = Strictness::Deny,
+                Some(("counts", "on")) => config.counts = true,
+                Some(("threads", count)) => match count.parse() {
+                    Ok(count @ 1..=MAX_THREADS) => config.threads = count,
+                    _ => return Err(setting),
+                },
                 _ => return Err(setting),
             }
         }
         Ok(config)
+    }
+
+    pub fn is_strict(&self) -> bool {
+        self.strictness != Strictness::Off
+    }
+
+    /// Enough to hold the largest workgroup for each thread. The runtime sizes its copy kernel and its
+    /// save areas by their number, so a small GPU starts and copies faster.
+    pub fn compute_units(&self) -> u32 {
+        (self.threads as u32)
+            .div_ceil(2)
+            .next_multiple_of(SHADER_ENGINES)
     }
 
     pub fn gpus(&self) -> impl Iterator<Item = Gpu> + use<> {
@@ -154,6 +184,8 @@ mod tests {
             "gpus=9",
             "gpu=gfx1100",
             "speed=2",
+            "threads=0",
+            "strict=yes",
             "chaos=1+calm",
             "",
         ] {

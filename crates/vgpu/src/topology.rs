@@ -14,8 +14,6 @@ pub const ROOTS: [&str; 2] = [
 
 pub const VRAM_BYTES: u64 = 16 << 30;
 
-/// One compute unit each. The runtime sizes its copy kernel and its save areas by the number of
-/// units, so a small GPU starts and copies faster.
 pub const SHADER_ENGINES: u32 = 4;
 
 const CAPABILITY: u64 = 0xa280 // 64-bit doorbells, watch points
@@ -25,10 +23,10 @@ const CAPABILITY: u64 = 0xa280 // 64-bit doorbells, watch points
 
 #[rustfmt::skip]
 const GPU: &[(&str, u64)] = &[
-    ("cpu_cores_count", 0), ("simd_count", 4 * SHADER_ENGINES as u64), ("mem_banks_count", 1),
+    ("cpu_cores_count", 0), ("mem_banks_count", 1),
     ("caches_count", 2), ("io_links_count", 1), ("cpu_core_id_base", 0), ("max_waves_per_simd", 8),
     ("gds_size_in_kb", 0), ("num_gws", 64), ("wave_front_size", 64),
-    ("array_count", SHADER_ENGINES as u64), ("simd_arrays_per_engine", 1), ("cu_per_simd_array", 1),
+    ("array_count", SHADER_ENGINES as u64), ("simd_arrays_per_engine", 1),
     ("simd_per_cu", 4), ("max_slots_scratch_cu", 32), ("vendor_id", 0x1002), ("domain", 0),
     ("hive_id", 0), ("num_sdma_engines", 2), ("num_sdma_xgmi_engines", 0),
     ("num_sdma_queues_per_engine", 8), ("num_cp_queues", 24), ("max_engine_clk_fcompute", 2100),
@@ -99,6 +97,11 @@ impl Topology {
         let own = [
             ("p2p_links_count", u64::from(config.gpu_count - 1)),
             ("simd_id_base", first_simd),
+            ("simd_count", 4 * u64::from(config.compute_units())),
+            (
+                "cu_per_simd_array",
+                (config.compute_units() / SHADER_ENGINES).into(),
+            ),
             ("gfx_target_version", config.model.version.into()),
             ("device_id", config.model.pci_device.into()),
             ("fw_version", config.model.firmware.into()),

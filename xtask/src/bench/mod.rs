@@ -3,6 +3,7 @@
 mod attach;
 mod call_overhead;
 mod export;
+mod virtual_gpu;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -34,6 +35,8 @@ enum Benchmark {
     Attach,
     /// The memory and time of each export, and how they grow with the trace
     Export,
+    /// The virtual GPU on a tiled matrix product, against a scalar loop on the host
+    VirtualGpu,
 }
 
 pub fn run(options: Options) -> Result<()> {
@@ -58,6 +61,7 @@ pub fn run(options: Options) -> Result<()> {
             Benchmark::CallOverhead => call_overhead::run(&bench)?,
             Benchmark::Attach => attach::run(&bench)?,
             Benchmark::Export => export::run(&bench, options.export_events)?,
+            Benchmark::VirtualGpu => virtual_gpu::run(&bench)?,
         }
     }
     Ok(())

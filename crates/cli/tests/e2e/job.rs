@@ -13,7 +13,9 @@ use crate::loaded::Loaded;
 pub const PROMPT: &str = "Press Enter to detach...";
 
 pub fn wavetap() -> Command {
-    Command::new(env!("CARGO_BIN_EXE_wavetap"))
+    let mut command = Command::new(env!("CARGO_BIN_EXE_wavetap"));
+    command.env("WAVETAP_SIM_STRICT", "deny");
+    command
 }
 
 pub fn program_source(name: &str) -> PathBuf {

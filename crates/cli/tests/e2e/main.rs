@@ -27,6 +27,7 @@ mod rocprofv3;
 mod roctx;
 mod sim;
 mod sim_device;
+mod sim_strict;
 mod switching;
 mod tool_api;
 mod tracing;

@@ -19,7 +19,7 @@ pub fn archs() -> Vec<&'static str> {
 }
 
 fn sim(options: &[&str], program: impl AsRef<OsStr>) -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_wavetap"));
+    let mut command = crate::job::wavetap();
     command.arg("sim").args(options).arg("--").arg(program);
     command
 }
@@ -105,8 +105,10 @@ pub fn fault_report(finished: &Finished) -> &str {
         }
         None => {
             assert_eq!(status.code(), Some(1));
-            let error = "\nFAIL: hipDeviceSynchronize(): an illegal memory access";
-            stderr.split_once(error).unwrap()
+            // Whichever call comes first after the fault gets the error.
+            let (report, error) = stderr.split_once("\nFAIL: ").unwrap();
+            assert!(error.contains(": an illegal memory access"), "{error}");
+            (report, error)
         }
     };
     report.split_once("wavetap sim: fault on GPU 0 ").unwrap().1

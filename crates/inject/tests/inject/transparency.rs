@@ -200,7 +200,15 @@ fn a_signal_at_any_step_ends_pause() {
             let mut child = start("signals", &[]);
             let pid = child.pid();
             await_pause(pid);
-            report_of(&attach_with_event(pid, step, || child.signal(signal)).unwrap());
+            let send = || {
+                // After any stop, the kernel has the thread make its call anew, and a signal that
+                // comes just before it does so runs the handler without ending the call.
+                if step >= Step::Released {
+                    await_pause(pid);
+                }
+                child.signal(signal)
+            };
+            report_of(&attach_with_event(pid, step, send).unwrap());
             assert_eq!(child.wait_for_line("woken"), format!("woken by {signal}"));
             await_pause(pid);
             finish(child);

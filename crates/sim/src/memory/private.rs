@@ -1,8 +1,11 @@
 //! The private memory of a wave's work-items: their stacks and spilled registers.
 
+use std::ops::Range;
+
 use super::{Action, Request};
 use crate::fault::FaultKind;
 use crate::lanes::{self, Lanes};
+use crate::strict::Garbage;
 
 /// Laid out as registers are, so that a spill is the copy of one row. It grows as it is touched.
 #[derive(Default, Hash)]
@@ -10,12 +13,25 @@ pub struct Private {
     rows: Vec<Lanes>,
     /// Bytes for each work-item.
     size: u32,
+    /// The bytes that the running code may use. In a rewritten kernel, guest and tool have their own.
+    allowed: Range<u32>,
+    /// What fills the rows as they are first touched.
+    garbage: Option<Garbage>,
 }
 
 impl Private {
     pub fn reset(&mut self, size: u32) {
-        self.size = size;
+        (self.size, self.allowed) = (size, 0..size);
         self.rows.truncate(size as usize / 4 + 1);
+    }
+
+    pub fn soil(&mut self, garbage: Garbage) {
+        self.rows.clear();
+        self.garbage = Some(garbage);
+    }
+
+    pub fn confine(&mut self, bytes: Range<u32>) {
+        self.allowed = bytes.start..bytes.end.min(self.size);
     }
 
     #[inline(always)]
@@ -83,15 +99,26 @@ impl Private {
 
     #[inline(always)]
     fn reach(&mut self, offset: u32, bytes: u32) -> Result<(), FaultKind> {
-        let end = offset.checked_add(bytes).filter(|end| *end <= self.size);
+        let end = offset
+            .checked_add(bytes)
+            .filter(|end| self.allowed.start <= offset && *end <= self.allowed.end);
         let end = end.ok_or(FaultKind::Private {
             offset: (offset as i32).into(),
-            size: self.size,
+            size: self.allowed.len() as u32,
         })?;
         let rows = end.div_ceil(4) as usize + 1;
         if rows > self.rows.len() {
-            self.rows.resize(rows, Lanes::ZERO);
+            self.grow(rows);
         }
         Ok(())
+    }
+
+    #[inline(never)]
+    fn grow(&mut self, rows: usize) {
+        let before = self.rows.len();
+        self.rows.resize(rows, Lanes::ZERO);
+        if let Some(garbage) = &mut self.garbage {
+            garbage.fill(&mut self.rows[before..]);
+        }
     }
 }

@@ -5,7 +5,7 @@ use std::marker::PhantomData;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::SeqCst};
 
 use super::atomic::Combine;
-use super::{Action, Request};
+use super::{Action, Fence, Request};
 use crate::device::{Device, Region};
 use crate::fault::{Access, FaultKind};
 use crate::lanes::{self, LANES, Lanes, join, split};
@@ -13,6 +13,7 @@ use crate::lanes::{self, LANES, Lanes, join, split};
 /// The GPU's address space, for as long as the regions that the device hands out are good.
 pub struct AddressSpace<'a> {
     pub device: &'a dyn Device,
+    pub fence: Option<Fence>,
     recent: [Option<Region>; 8],
     next_to_replace: usize,
 }
@@ -41,6 +42,7 @@ impl<'a> AddressSpace<'a> {
     pub fn new(device: &'a dyn Device) -> AddressSpace<'a> {
         AddressSpace {
             device,
+            fence: None,
             recent: [None; 8],
             next_to_replace: 0,
         }
@@ -63,6 +65,10 @@ impl<'a> AddressSpace<'a> {
                 .filter(holds)
                 .ok_or(FaultKind::Memory { address, access })?,
         };
+        let region = match &self.fence {
+            Some(fence) => fence.clip(region, address..address + u64::from(bytes), access)?,
+            None => region,
+        };
         let skipped = (address - region.start).saturating_sub(1 << 31);
         let window = Window {
             host: region.host.wrapping_add(skipped as usize),
@@ -81,6 +87,11 @@ impl<'a> AddressSpace<'a> {
         Some(region)
     }
 
+    /// Whether any memory used lately is other than the GPU's own.
+    pub fn has_reached_host(&self) -> bool {
+        self.recent.iter().flatten().any(|region| !region.is_local)
+    }
+
     /// Copies consecutive dwords.
     pub fn read(
         &mut self,
@@ -88,11 +99,31 @@ impl<'a> AddressSpace<'a> {
         dwords: &mut [u32],
         access: Access,
     ) -> Result<(), FaultKind> {
-        let (window, start) = self.window(address, 4 * dwords.len() as u32, access)?;
+        let (window, start) = match self.window(address, 4 * dwords.len() as u32, access) {
+            Err(fault @ FaultKind::Memory { .. }) => {
+                return self.read_front(address, dwords).ok_or(fault);
+            }
+            other => other?,
+        };
         let from = window.host.wrapping_add((address - start) as usize);
         // SAFETY: `window` found all these bytes in one region, and no reference covers a region.
         unsafe { from.copy_to_nonoverlapping(dwords.as_mut_ptr().cast(), size_of_val(dwords)) };
         Ok(())
+    }
+
+    /// Reads up to the end of a trimmed region. The bytes beyond it are junk.
+    #[cold]
+    fn read_front(&self, address: u64, dwords: &mut [u32]) -> Option<()> {
+        let region = self
+            .device
+            .region(address)
+            .filter(|region| region.is_trimmed)?;
+        let from = region.host(address, 1, false)?;
+        let len = (region.start + region.len - address).min(size_of_val(dwords) as u64);
+        dwords.fill(0xdead_beef);
+        // SAFETY: these bytes lie in the region and fit in `dwords`, and no reference covers a region.
+        unsafe { from.copy_to_nonoverlapping(dwords.as_mut_ptr().cast(), len as usize) };
+        Some(())
     }
 }
 

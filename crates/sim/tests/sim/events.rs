@@ -1,7 +1,9 @@
 //! Faults, waits, and the other things that a dispatch does besides computing.
 
 use wavetap_isa::{KernelDescriptor, Opcode};
-use wavetap_sim::{Access, Dispatch, Fault, FaultKind, Launch, Progress, Simd};
+use wavetap_sim::{
+    Access, CodeCache, Dispatch, Fault, FaultKind, Launch, Progress, Simd, Strictness,
+};
 
 use crate::gpu::{Gpu, targets};
 
@@ -21,6 +23,8 @@ fn setups(kernel: &str, first: u32) -> impl Iterator<Item = Setup> {
 fn setups_with(kernel: &str, first: u32, flags: &[&str]) -> impl Iterator<Item = Setup> {
     targets().map(move |target| {
         let mut gpu = Gpu::load("events", target, flags, Simd::best());
+        // These kernels break rules on purpose, and must get as far as the fault.
+        gpu.cache = CodeCache::new(target).strict(Strictness::Warn);
         let [input, output] = [(); 2].map(|()| gpu.allocate(&[0; 512]));
         gpu.write(input, &first.to_le_bytes());
         let launch = gpu.launch(kernel, [1; 3], [1; 3], [input, output]);
@@ -121,7 +125,7 @@ fn a_fault_says_where_and_stays() {
         let fault = setup.gpu.advance(&mut dispatch).unwrap_err();
         let pc = setup.entry() + 4;
         let expected = format!(
-            "illegal instruction\n  at pc {pc:#x} (entry+0x4): .long 0xffffffff\n  in wave 0 of workgroup (0, 0, 0)"
+            "illegal instruction\n  at pc {pc:#x} (entry+0x4): .long 0xffffffff\n  in wave 0 of workgroup (0, 0, 0)\n  rule: execution"
         );
         assert_eq!(fault.to_string(), expected);
         assert_eq!(setup.gpu.advance(&mut dispatch), Err(fault));

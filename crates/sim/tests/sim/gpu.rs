@@ -8,7 +8,9 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use wavetap_devkit::Toolchain;
 use wavetap_isa::{CodeObject, KernelDescriptor, Target};
-use wavetap_sim::{CodeCache, Device, Dispatch, Fault, Launch, Progress, Region, Simd, WaveSync};
+use wavetap_sim::{
+    CodeCache, Device, Dispatch, Fault, Launch, Progress, Region, Simd, Strictness, WaveSync,
+};
 
 /// The stack of a kernel whose depth the compiler cannot know.
 const DYNAMIC_STACK: u32 = 16 << 10;
@@ -35,6 +37,8 @@ pub struct Gpu {
     pub ticks: Cell<u64>,
     pub interrupts: RefCell<Vec<u32>>,
     wave_sync: WaveSync,
+    /// Whether its memory is out of the host's sight.
+    pub is_local: bool,
     buffers: Vec<Buffer>,
     kernels: HashMap<String, (u64, KernelDescriptor)>,
 }
@@ -47,6 +51,18 @@ struct Buffer {
 }
 
 impl Gpu {
+    pub fn new(cache: CodeCache) -> Gpu {
+        Gpu {
+            cache,
+            ticks: Cell::new(0),
+            interrupts: RefCell::default(),
+            is_local: false,
+            wave_sync: WaveSync::default(),
+            buffers: Vec::new(),
+            kernels: HashMap::new(),
+        }
+    }
+
     /// A GPU with the kernels of `tests/kernels/NAME.hip`.
     pub fn load(name: &str, target: Target, flags: &[&str], simd: Simd) -> Gpu {
         let file = std::fs::read(Toolchain::get().code_object(source(name), target.name(), flags))
@@ -62,14 +78,7 @@ impl Gpu {
             image.extend(segment.bytes);
             image.resize((segment.address + segment.size) as usize, 0);
         }
-        let mut gpu = Gpu {
-            cache: CodeCache::with_simd(target, simd),
-            ticks: Cell::new(0),
-            interrupts: RefCell::default(),
-            wave_sync: WaveSync::default(),
-            buffers: Vec::new(),
-            kernels: HashMap::new(),
-        };
+        let mut gpu = Gpu::new(CodeCache::with_simd(target, simd).strict(Strictness::Deny));
         let base = gpu.allocate(&image);
         // The global offset table is the one thing to relocate, and it holds nothing but addresses.
         for (offset, address) in relocations(file, base) {
@@ -244,7 +253,13 @@ impl Device for Gpu {
         let buffer = self.buffer(address)?;
         let host = buffer.words.as_ptr().cast_mut().cast();
         // SAFETY: the words live as long as `self`, and being atomics they may change under a reference.
-        Some(unsafe { Region::new(buffer.address, buffer.len as u64, host, buffer.writable) })
+        let region =
+            unsafe { Region::new(buffer.address, buffer.len as u64, host, buffer.writable) };
+        Some(if self.is_local {
+            region.local()
+        } else {
+            region
+        })
     }
 
     fn wave_sync(&self) -> Option<&WaveSync> {

@@ -4,3 +4,7 @@ mod against_host;
 mod against_numpy;
 mod events;
 mod gpu;
+mod handwritten;
+mod hazards;
+mod strict;
+mod twins;

@@ -147,6 +147,7 @@ impl AqlQueue {
             private_segment_size: dispatch.private_segment_size,
             lds_aperture: LDS_APERTURE,
             scratch_aperture: SCRATCH_APERTURE,
+            old_firmware: false,
         }
     }
 

@@ -12,11 +12,12 @@ use super::aql::PROPERTIES;
 use super::fault::Fault;
 use super::kernels::Kernels;
 use super::signal::Signal;
-use super::{Context, Turn};
+use super::{Context, Turn, source};
 use crate::memory::Stray;
+use crate::os;
 
 /// The wave instructions in a turn. Other queues, and the host's allocations, wait this long.
-const TIME_SLICE: u64 = 20_000;
+pub const TIME_SLICE: u64 = 20_000;
 
 // Offsets in an `amd_queue_t`.
 const SCRATCH_PER_LANE: u64 = 176;
@@ -48,6 +49,7 @@ enum State {
     Running {
         dispatch: Box<Dispatch>,
         start_tick: u64,
+        has_helpers: bool,
     },
     ReturningScratch {
         ticks: [u64; 2],
@@ -76,14 +78,32 @@ impl Kernel {
             State::Running {
                 dispatch,
                 start_tick,
+                has_helpers,
             } => {
-                let (progress, start_tick) = (dispatch.run(context, TIME_SLICE), *start_tick);
-                match progress.map_err(|fault| self.blame(fault, context, kernels))? {
-                    Progress::Running => return Ok(Stage::Unfinished(Turn::Worked)),
+                let (launch, progress) = (&self.launch, dispatch.run(context, TIME_SLICE));
+                if context.driver.config.is_strict() {
+                    for warning in dispatch.take_warnings() {
+                        let warning = blame(launch, warning, context, kernels);
+                        os::say(format_args!(
+                            "warning on GPU {} {warning}",
+                            context.memory.gpu().index()
+                        ));
+                    }
+                }
+                match progress.map_err(|fault| blame(launch, fault, context, kernels))? {
+                    Progress::Running => {
+                        if !std::mem::replace(has_helpers, true) {
+                            context.driver.engines.helpers.enlist(dispatch, context);
+                        }
+                        return Ok(Stage::Unfinished(Turn::Worked));
+                    }
                     Progress::Waiting => return Ok(Stage::Unfinished(Turn::Idle)),
                     Progress::Done => {}
                 }
-                let ticks = [start_tick, context.clock.ticks()];
+                let ticks = [*start_tick, context.clock.ticks()];
+                if context.driver.config.counts {
+                    log_counts(launch, dispatch, context, kernels);
+                }
                 if !self.holds_lent_scratch(context)? {
                     return Ok(Stage::Finished { ticks });
                 }
@@ -117,12 +137,22 @@ impl Kernel {
             return Ok(State::AwaitingScratch);
         }
         let start_tick = context.clock.ticks();
-        match Dispatch::new(&self.launch, kernels.code(&context.memory), context) {
+        let launch = Launch {
+            // Strict mode plays both kinds of firmware, by turns.
+            old_firmware: context.driver.config.is_strict() && self.launch.dispatch_id % 2 == 1,
+            ..self.launch
+        };
+        match Dispatch::new(
+            &launch,
+            kernels.code(&context.memory, launch.kernel_object),
+            context,
+        ) {
             Ok(dispatch) => Ok(State::Running {
                 dispatch: Box::new(dispatch),
                 start_tick,
+                has_helpers: false,
             }),
-            Err(fault) => Err(self.blame(fault, context, kernels)),
+            Err(fault) => Err(blame(&launch, fault, context, kernels)),
         }
     }
 
@@ -139,22 +169,6 @@ impl Kernel {
         Ok(properties.load(Ordering::Acquire) & USE_SCRATCH_ONCE != 0)
     }
 
-    fn blame(
-        &self,
-        fault: wavetap_sim::Fault,
-        context: &Context<'_>,
-        kernels: &mut Kernels,
-    ) -> Fault {
-        let symbol = kernels.symbol(&context.memory, self.launch.kernel_object);
-        let demangled = cpp_demangle::Symbol::new(symbol)
-            .ok()
-            .and_then(|symbol| symbol.demangle().ok());
-        Fault::Kernel {
-            name: demangled.unwrap_or_else(|| symbol.into()),
-            fault,
-        }
-    }
-
     /// `outdated` says that the GPU ran a copy of the packet from before its last change.
     pub fn log(&self, context: &Context<'_>, kernels: &mut Kernels, outdated: bool) {
         if context.driver.engines.log.is_some() {
@@ -166,6 +180,36 @@ impl Kernel {
     }
 }
 
+fn blame(
+    launch: &Launch,
+    mut fault: wavetap_sim::Fault,
+    context: &Context<'_>,
+    kernels: &mut Kernels,
+) -> Fault {
+    let symbol = kernels.symbol(&context.memory, launch.kernel_object);
+    let demangled = cpp_demangle::Symbol::new(symbol)
+        .ok()
+        .and_then(|symbol| symbol.demangle().ok());
+    fault.add_sources(source::line_at);
+    Fault::Kernel {
+        name: demangled.unwrap_or_else(|| symbol.into()),
+        fault,
+    }
+}
+
+/// One line for the dispatch: each instruction's distance from the descriptor, its waves and its lanes.
+fn log_counts(launch: &Launch, dispatch: &Dispatch, context: &Context<'_>, kernels: &mut Kernels) {
+    let counts = dispatch.counts().into_iter().map(|(pc, count)| {
+        let offset = pc.wrapping_sub(launch.kernel_object) as i64;
+        format!(" {offset}:{}:{}", count.waves, count.lanes)
+    });
+    let symbol = kernels.symbol(&context.memory, launch.kernel_object);
+    context.log(format_args!(
+        "(counts) {symbol}{}",
+        counts.collect::<String>()
+    ));
+}
+
 impl Device for Context<'_> {
     fn region(&self, address: u64) -> Option<Region> {
         self.memory.region(address)
@@ -173,6 +217,10 @@ impl Device for Context<'_> {
 
     fn clock(&self) -> u64 {
         self.clock.ticks()
+    }
+
+    fn wave_slots(&self) -> u32 {
+        32 * self.driver.config.compute_units()
     }
 
     fn interrupt(&self, m0: u32) {

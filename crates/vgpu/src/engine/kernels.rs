@@ -6,9 +6,9 @@ use object::elf::{self, FileHeader64, ProgramHeader64};
 use object::read::elf::{FileHeader, ProgramHeader, Sym};
 use object::read::{ReadRef, StringTable};
 use object::{LittleEndian as Le, U32};
-use wavetap_isa::Target;
 use wavetap_sim::CodeCache;
 
+use crate::config::Config;
 use crate::memory::View;
 
 /// Stands for the name of a kernel without a symbol, such as ROCr's own copy kernel.
@@ -25,9 +25,10 @@ pub struct Kernels {
 }
 
 impl Kernels {
-    pub fn new(target: Target) -> Kernels {
+    pub fn new(config: &Config) -> Kernels {
+        let code = CodeCache::new(config.model.target).strict(config.strictness);
         Kernels {
-            code: CodeCache::new(target),
+            code: if config.counts { code.counting() } else { code },
             symbols: HashMap::new(),
             generation: 0,
         }
@@ -39,7 +40,8 @@ impl Kernels {
     }
 
     /// The cache to start a dispatch with. It is emptied if code may have been freed.
-    pub fn code(&mut self, memory: &View<'_>) -> &CodeCache {
+    pub fn code(&mut self, memory: &View<'_>, descriptor: u64) -> &CodeCache {
+        memory.note_code(descriptor);
         if self.generation != memory.generation() {
             self.generation = memory.generation();
             self.invalidate();

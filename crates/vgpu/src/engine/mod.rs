@@ -5,6 +5,7 @@
 
 mod aql;
 mod fault;
+mod helpers;
 mod kernel;
 mod kernels;
 mod pace;
@@ -12,6 +13,7 @@ mod packet;
 mod sdma;
 mod signal;
 mod slots;
+mod source;
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -24,6 +26,7 @@ use std::time::{Duration, Instant};
 
 use aql::AqlQueue;
 use fault::Fault;
+use helpers::Helpers;
 use kernels::Kernels;
 use sdma::SdmaQueue;
 use wavetap_chaos::{Behaviour, Chaos};
@@ -46,6 +49,7 @@ pub struct Engines {
     engines: Vec<OnceLock<Engine>>,
     /// By id.
     queues: Mutex<BTreeMap<u32, Arc<Control>>>,
+    helpers: Helpers,
     log: Option<File>,
     /// Counted only to find the one that stalls.
     kernels_run: AtomicU64,
@@ -105,10 +109,10 @@ enum Turn {
 
 /// What a queue can reach during its turn.
 struct Context<'a> {
-    driver: &'a Driver,
+    driver: &'static Driver,
     memory: View<'a>,
     clock: Clock,
-    control: &'a Control,
+    control: &'a Arc<Control>,
 }
 
 impl Context<'_> {
@@ -144,6 +148,7 @@ impl Engines {
         Engines {
             engines: config.gpus().map(|_| OnceLock::new()).collect(),
             queues: Mutex::default(),
+            helpers: Helpers::default(),
             log,
             kernels_run: AtomicU64::new(0),
             halted: AtomicBool::new(false),
@@ -253,8 +258,8 @@ impl Engine {
 }
 
 /// Serves a GPU's queues until some GPU faults.
-fn run(driver: &Driver, gpu: Gpu, arrivals: &Receiver<Queue>) -> Result<(), Fault> {
-    let mut kernels = Kernels::new(driver.config.model.target);
+fn run(driver: &'static Driver, gpu: Gpu, arrivals: &Receiver<Queue>) -> Result<(), Fault> {
+    let mut kernels = Kernels::new(driver.config);
     let mut queues: Vec<Queue> = Vec::new();
     let clock = Clock::new(driver.config.chaos, gpu);
     let mut last_work = Instant::now();

@@ -54,6 +54,9 @@ macro_rules! hooks {
 
 mod folders;
 mod paths;
+mod runtime;
+
+pub use runtime::debug_list;
 
 hooks! {
     fn ioctl(fd: c_int, code: c_ulong, argument: *mut c_void) -> c_int = |next| {
@@ -83,6 +86,7 @@ static START: extern "C" fn() = {
             resolve();
             paths::resolve();
             folders::resolve();
+            runtime::resolve();
             Config::get().map(|_| Ok(()))
         });
     }

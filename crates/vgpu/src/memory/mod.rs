@@ -9,7 +9,7 @@ mod mapping;
 mod shared;
 mod view;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -66,7 +66,11 @@ struct Space {
     buffers: Buffers,
     file_len: u64,
     vram_used: [Arc<AtomicU64>; MAX_GPUS as usize],
-    /// How many allocations have been freed.
+    /// The sizes that the program asked for, by the address of the allocation. Only in strict mode.
+    exact_sizes: BTreeMap<u64, u64>,
+    /// The allocations from which kernels have been started.
+    with_code: Mutex<BTreeSet<u64>>,
+    /// How often memory that may have held code has been freed.
     frees: u64,
 }
 
@@ -167,8 +171,21 @@ impl Memory {
         }
         space.allocations.remove(&handle).ok_or(Errno::INVALID)?;
         space.aliases.remove(&handle);
-        space.frees += 1;
+        space.exact_sizes.remove(&handle);
+        let held_code = lock(&space.with_code).remove(&handle);
+        space.frees += u64::from(held_code);
         Ok(())
+    }
+
+    /// Keeps kernels to the first `len` bytes of the allocation at `address`, if it is one of just
+    /// enough pages. A larger one is a block that the runtime shares out.
+    pub fn trim(&self, address: u64, len: u64) {
+        let mut space = self.write();
+        if (space.allocations.get(&address))
+            .is_some_and(|allocation| allocation.len == len.next_multiple_of(PAGE))
+        {
+            space.exact_sizes.insert(address, len);
+        }
     }
 
     /// Lets GPUs reach an allocation, or stops them.

@@ -9,8 +9,9 @@ use std::sync::atomic::{AtomicU32, AtomicU64};
 use wavetap_sim::{Access, Region};
 use zerocopy::{FromBytes, IntoBytes};
 
-use super::{PAGE, Space};
+use super::{PAGE, Source, Space};
 use crate::config::Gpu;
+use crate::driver::lock;
 use crate::os;
 
 /// Nothing is freed or unmapped while a view is open, so one is kept for a time slice at most.
@@ -39,7 +40,18 @@ impl<'a> View<'a> {
         View { space, gpu }
     }
 
-    /// Grows whenever an address may have come to mean other memory.
+    pub fn gpu(&self) -> Gpu {
+        self.gpu
+    }
+
+    /// Has the generation grow when the allocation that holds `address` is freed.
+    pub fn note_code(&self, address: u64) {
+        if let Some((&start, _)) = self.space.allocations.range(..=address).next_back() {
+            lock(&self.space.with_code).insert(start);
+        }
+    }
+
+    /// Grows whenever the address of some code may have come to mean other memory.
     pub fn generation(&self) -> u64 {
         self.space.frees
     }
@@ -58,7 +70,13 @@ impl<'a> View<'a> {
         let len = addresses.end - addresses.start;
         // SAFETY: the memory stays while this view is open. The simulator asks through a borrow of
         // the view, and keeps a region no longer than that borrow.
-        Some(unsafe { Region::new(addresses.start, len, host as *mut u8, writable) })
+        let mut region = unsafe { Region::new(addresses.start, len, host as *mut u8, writable) };
+        let allocation = self.space.allocations.get(&addresses.start);
+        if allocation.is_some_and(|allocation| matches!(allocation.source, Source::Vram(_))) {
+            region = region.local();
+        }
+        let exact = self.space.exact_sizes.get(&addresses.start);
+        Some(exact.map_or(region, |len| region.trimmed(*len)))
     }
 
     pub fn read<T: FromBytes + IntoBytes>(&self, address: u64) -> Result<T, Stray> {
