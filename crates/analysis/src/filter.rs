@@ -95,7 +95,7 @@ impl<'a> Selector<'a> {
         let call = &span.call;
         let (shown, mut chosen) = (definitions.span_name(call.function, &span.name), false);
         for (pattern, met) in self.filter.ranges.iter().zip(&mut self.ranges_met) {
-            let matched = matches(pattern, &shown) || matches(pattern, &span.name);
+            let matched = matches_pattern(pattern, &shown) || matches_pattern(pattern, &span.name);
             (*met, chosen) = (*met || matched, chosen || matched);
         }
         if chosen && call.start < self.times.end {
@@ -169,7 +169,7 @@ impl<'a> Selector<'a> {
         if row == self.kernels.len() {
             let mut chosen = self.filter.kernels.is_empty();
             for (pattern, met) in self.filter.kernels.iter().zip(&mut self.kernels_met) {
-                let matched = matches(&format!("*{pattern}*"), name);
+                let matched = matches_pattern(&format!("*{pattern}*"), name);
                 (*met, chosen) = (*met || matched, chosen || matched);
             }
             self.kernels.push(chosen);
@@ -188,7 +188,8 @@ fn unmet(patterns: &[String], met: &[bool]) -> Option<String> {
     Some(printable(&patterns[index]))
 }
 
-fn matches(pattern: &str, text: &str) -> bool {
+/// Whether the whole text fits the pattern, in which `*` stands for any text.
+pub fn matches_pattern(pattern: &str, text: &str) -> bool {
     let Some((head, rest)) = pattern.split_once('*') else {
         return pattern == text;
     };

@@ -26,7 +26,7 @@ mod work;
 pub use calls::{CallRow, Calls};
 pub use compare::{Change, Measure, Sample, Verdict};
 pub use durations::Durations;
-pub use filter::{Filter, FilterError};
+pub use filter::{Filter, FilterError, matches_pattern};
 pub use findings::{Finding, Problem};
 pub use gaps::Gap;
 pub use kernels::{KernelRow, Kernels, Launch};

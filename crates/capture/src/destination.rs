@@ -4,12 +4,14 @@ use std::ffi::{OsStr, OsString};
 use std::fs::{self, File, TryLockError};
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
+use std::process::ExitStatus;
 
 use wavetap_analysis::Summary;
 use wavetap_recorder::{Recorder, Sink};
-use wavetap_trace::{Reader, Record, Writer};
+use wavetap_trace::{ProcessKey, Reader, Record, Writer};
 
 use crate::Error;
+use crate::flight::{Flight, Settings, now};
 
 /// `<program>-<pid>`, with the name kept short and free of what a shell or terminal would act on.
 pub fn default_prefix(program: &OsStr, pid: u32) -> String {
@@ -211,6 +213,8 @@ pub struct TraceFile {
     claim: Claim,
     state: State,
     summary: Summary,
+    /// It gets the records until the recording ends, and the file then gets what it has kept.
+    flight: Option<Box<Flight>>,
 }
 
 enum State {
@@ -228,7 +232,26 @@ impl TraceFile {
             claim,
             state: State::Waiting(Vec::new()),
             summary: Summary::new(),
+            flight: None,
         })
+    }
+
+    pub fn place(&self) -> &Place {
+        &self.claim.place
+    }
+
+    /// Makes this a flight recorder. Call it before [`TraceFile::begin`].
+    pub fn keep_last(&mut self, settings: &Settings) -> io::Result<()> {
+        let flight = self.flight.insert(Box::new(Flight::new(settings, now())));
+        self.summary = Summary::new();
+        match &mut self.state {
+            State::Waiting(records) => records.drain(..).try_for_each(|record| flight.add(&record)),
+            _ => Ok(()),
+        }
+    }
+
+    pub fn flight(&mut self) -> Option<&mut Flight> {
+        self.flight.as_deref_mut()
     }
 
     /// Takes another name, as one with the program's pid needs. Keeps the old one on failure.
@@ -261,18 +284,24 @@ impl TraceFile {
 
     /// Ends the recording and completes its file. Hold the claim until the other formats are written.
     pub fn finish(recorder: Recorder<Self>) -> Result<(Claim, Summary), Error> {
-        let (file, failure) = recorder.finish();
-        let closed = match file.state {
+        let (mut file, failure) = recorder.finish();
+        let flight = file.flight.take();
+        let kept = flight.map(|mut flight| flight.snapshot(now())?.write_to(&mut file));
+        file.close(failure.or(kept.and_then(Result::err)))
+    }
+
+    pub(crate) fn close(self, failure: Option<io::Error>) -> Result<(Claim, Summary), Error> {
+        let closed = match self.state {
             State::Waiting(_) => Ok(()),
             State::Writing(writer) => writer.finish().map(drop),
             State::Failed(error) => Err(error),
         };
         match failure.or(closed.err()) {
             Some(error) => Err(Error::CutShort {
-                path: file.claim.place.path(),
+                path: self.claim.place.path(),
                 error,
             }),
-            None => Ok((file.claim, file.summary)),
+            None => Ok((self.claim, self.summary)),
         }
     }
 }
@@ -280,6 +309,9 @@ impl TraceFile {
 impl Sink for TraceFile {
     #[inline]
     fn write(&mut self, record: &Record) -> io::Result<()> {
+        if let Some(flight) = &mut self.flight {
+            return flight.add(record);
+        }
         self.summary.add(record);
         match &mut self.state {
             State::Writing(writer) => writer.write(record),
@@ -291,7 +323,16 @@ impl Sink for TraceFile {
         }
     }
 
+    fn process_ended(&mut self, process: ProcessKey, status: Option<ExitStatus>) {
+        if let Some(flight) = &mut self.flight {
+            flight.process_ended(process, status, now());
+        }
+    }
+
     fn flush(&mut self) -> io::Result<()> {
+        if let Some(flight) = &mut self.flight {
+            flight.advance(now())?;
+        }
         match &mut self.state {
             State::Writing(writer) => writer.flush(),
             State::Waiting(_) => Ok(()),

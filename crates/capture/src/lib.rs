@@ -5,6 +5,7 @@
 
 mod background;
 mod destination;
+pub mod flight;
 mod format;
 pub mod grammar;
 pub mod live;

@@ -12,7 +12,7 @@ use wavetap_recorder::{Recorder, Targets, Wake, WhenFull};
 use crate::ending::{self, Input};
 use crate::say;
 use crate::summary::text::printable;
-use crate::tracing;
+use crate::tracing::{self, flight};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -49,9 +49,12 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let pid = args.pids[0];
     let mut plan = args.tracing.plan(WhenFull::Drop)?;
     let place = plan.place(&program_of(pid), &Subject::running(pid))?;
-    let signals = ending::signals()?;
-    let file = TraceFile::claim(&place.folder, &place.prefix, Existing::Keep)?;
+    let signals = ending::signals_and(plan.flight.as_ref().map(|_| flight::SIGNAL))?;
+    let mut file = TraceFile::claim(&place.folder, &place.prefix, Existing::Keep)?;
 
+    if let Some(settings) = &plan.flight {
+        file.keep_last(settings)?;
+    }
     plan.options.allow_unchecked_seccomp = args.allow_unchecked_seccomp;
     let mut recorder = Recorder::for_attach(&plan.options, file)?;
     for process in recorder.attach(targets, Library::Agent.bytes())? {
@@ -62,6 +65,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         say(&format!("Attached to process {}.{waiting}\n", process.pid));
     }
     recorder.sink().begin();
+    plan.flight.iter().for_each(flight::announce);
     tell_news(&mut recorder);
     let duration = args.attach_duration_msec.map(Duration::from_millis);
     let deadline = duration.and_then(|duration| Instant::now().checked_add(duration));
@@ -80,8 +84,18 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         .into_iter()
         .chain(input.as_ref().map(Input::fd))
         .collect();
+    let mut snapshots = flight::Snapshots::default();
     let ending = loop {
-        match recorder.wait(&fds, deadline)? {
+        let next = snapshots
+            .tend(&mut recorder)
+            .into_iter()
+            .chain(deadline)
+            .min();
+        match recorder.wait(&fds, next)? {
+            Wake::Deadline if next != deadline => {}
+            Wake::Ready(0)
+                if (signals.next())
+                    .is_some_and(|caught| flight::takes(caught.signal, &mut recorder)) => {}
             Wake::Ready(1) if input.as_ref().and_then(Input::read).is_none() => {}
             Wake::News => tell_news(&mut recorder),
             Wake::Ready(_) | Wake::Deadline => break "Detaching...\n",

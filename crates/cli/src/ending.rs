@@ -16,10 +16,20 @@ const LONGEST_LINE: usize = 256;
 
 /// Call it before any thread is started.
 pub fn signals() -> io::Result<Signals> {
+    signals_and([])
+}
+
+/// The same, with others that the caller will tell apart.
+pub fn signals_and(others: impl IntoIterator<Item = Signal>) -> io::Result<Signals> {
     // Under `nohup` a hang-up is meant to be ignored. A shell also ignores SIGINT for its
     // background jobs, but a script that sends one to us means it.
     let hang_up = Some(Signal::SIGHUP).filter(|&signal| !signals::is_ignored(signal));
-    Signals::catch([Signal::SIGINT, Signal::SIGTERM].into_iter().chain(hang_up))
+    Signals::catch(
+        [Signal::SIGINT, Signal::SIGTERM]
+            .into_iter()
+            .chain(hang_up)
+            .chain(others),
+    )
 }
 
 /// The standard input, where it can bring a line.

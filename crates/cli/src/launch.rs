@@ -12,12 +12,14 @@ use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::{AccessFlags, Pid, access, getpid, getsid};
+use wavetap_capture::flight::Settings;
 use wavetap_capture::naming::Subject;
 use wavetap_capture::{Existing, Place, TraceFile};
 use wavetap_embed::Library;
 use wavetap_recorder::{Options, Recorder};
 
 use crate::signals::{self, Caught, Signals};
+use crate::tracing::flight::{self, Snapshots};
 use crate::{say, sim};
 
 /// Signals that are meant for the program. Those that stop and continue a job act on both of us.
@@ -148,6 +150,11 @@ impl Ready<'_> {
             .filter_map(|(name, value)| Some((name, value?)))
     }
 
+    pub fn keep_last(&mut self, settings: &Settings) -> std::io::Result<()> {
+        flight::announce(settings);
+        self.recorder.sink().keep_last(settings)
+    }
+
     pub fn run(mut self) -> anyhow::Result<Ended> {
         let (launcher, mut recorder) = (self.launcher, self.recorder);
         let mut child = launcher.spawn(&mut self.command)?;
@@ -159,6 +166,7 @@ impl Ready<'_> {
             recorder.sink().rename(&own);
         }
         recorder.sink().begin();
+        let mut snapshots = Snapshots::default();
 
         // Whatever goes wrong with the recording from here on, the program runs to its end.
         loop {
@@ -169,7 +177,8 @@ impl Ready<'_> {
                     recorder: Ok(recorder),
                 });
             }
-            if let Err(error) = recorder.wait(&[launcher.0.fd()], None) {
+            let deadline = snapshots.tend(&mut recorder);
+            if let Err(error) = recorder.wait(&[launcher.0.fd()], deadline) {
                 drop(recorder);
                 return Ok(Ended {
                     subject: self.subject,
@@ -177,7 +186,11 @@ impl Ready<'_> {
                     recorder: Err(error.into()),
                 });
             }
-            launcher.pass_signals_on(&child);
+            while let Some(caught) = launcher.0.next() {
+                if !flight::takes(caught.signal, &mut recorder) {
+                    pass_on(&caught, &child);
+                }
+            }
         }
     }
 }

@@ -39,9 +39,12 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     };
     let place = |subject: &Subject| plan.place(&program, subject);
     let launcher = Launcher::new()?;
-    let ready = launcher.prepare(command, &plan.options, &subject, existing, &place)?;
+    let mut ready = launcher.prepare(command, &plan.options, &subject, existing, &place)?;
     if args.virtual_gpu.is_none() {
         launch::warn_if_there_is_no_gpu(&program, "add --virtual-gpu");
+    }
+    if let Some(settings) = &plan.flight {
+        ready.keep_last(settings)?;
     }
     let ended = ready.run()?;
     let status = ended.conclude(|recorder| plan.conclude(recorder), complain)?;

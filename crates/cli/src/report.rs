@@ -1,5 +1,6 @@
 //! `wavetap report`: where the time went, on one screen.
 
+mod html;
 pub mod view;
 
 use std::path::PathBuf;
@@ -18,6 +19,9 @@ pub struct Args {
     /// Traces of wavetap, rocprofv3 or rocprof; each gets a report of its own
     #[arg(value_name = "TRACE", required = true)]
     traces: Vec<PathBuf>,
+    /// Write one page that needs no network: utilization, a timeline, tables and histograms
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["json", "top"])]
+    html: Option<PathBuf>,
     #[command(flatten)]
     view: View,
 }
@@ -28,6 +32,10 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         gaps: args.view.layout().rows.unwrap_or(0).clamp(GAPS, MAX_GAPS),
         ..Options::default()
     };
+    if let Some(page) = &args.html {
+        html::write(&args.traces, page, options, &args.view)?;
+        return Ok(ExitCode::SUCCESS);
+    }
     let (mut code, mut separator) = (ExitCode::SUCCESS, "");
     for trace in &args.traces {
         let profile = match profile(trace, &options) {

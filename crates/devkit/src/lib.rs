@@ -6,6 +6,7 @@
 //!
 //! A relative source path starts at [`workspace_root`].
 
+pub mod browser;
 mod child;
 mod compile;
 pub mod corpus;

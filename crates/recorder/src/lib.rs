@@ -29,4 +29,5 @@ pub use output::Sink;
 pub use procfs::descendants_with_rocm;
 pub use recorder::{Attached, Recorder, Wake};
 pub use sys::{pidfd, spawn};
+pub use timeline::now;
 pub use wavetap_wire::{Period, Selection, When};

@@ -1,6 +1,8 @@
 //! The recorder's end of one process's channel.
 
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
 use std::time::{Duration, Instant};
 
 use wavetap_trace::{Loss, ProcessKey, Record};
@@ -8,9 +10,9 @@ use wavetap_wire::{AgentState, Consumer, Corrupt, DEFINITIONS_RING, Lost};
 
 use crate::line::Line;
 use crate::output::{Output, Sink};
-use crate::procfs;
 use crate::timeline::{self, Timeline};
 use crate::translate::{Clocks, Translator};
+use crate::{procfs, sys};
 
 /// When the agent's thread dies with its process, the other threads may still write for a moment.
 const LAST_WORDS: Duration = Duration::from_millis(100);
@@ -157,6 +159,18 @@ impl Link {
         for _ in 0..2 {
             self.drain(timeline, buffer, out);
         }
+        self.report_unfinished(timeline, out);
+        self.translator.finish(out);
+        if self.line.control().state() == AgentState::Starting && !self.corrupt {
+            let text = "it is not recorded: it ended as it joined, or could not map the memory that it shares with wavetap\n\
+                        help: that takes 1 GiB of address space, though little memory; check `ulimit -v`";
+            out.note(Some(self.key), text);
+        }
+        self.report_losses(out);
+    }
+
+    /// Writes what has not ended, and goes on waiting for it.
+    pub fn report_unfinished<S: Sink>(&mut self, timeline: Option<&Timeline>, out: &mut Output<S>) {
         let (clocks, end) = (self.clocks(timeline), timeline::now());
         for (index, &(_, last_call)) in self.consumers.iter().enumerate().filter(|_| !self.corrupt)
         {
@@ -166,13 +180,16 @@ impl Link {
                     .unfinished_call(header, call, end, clocks, out);
             }
         }
-        self.translator.finish(end, clocks, out);
-        if self.line.control().state() == AgentState::Starting && !self.corrupt {
-            let text = "it is not recorded: it ended as it joined, or could not map the memory that it shares with wavetap\n\
-                        help: that takes 1 GiB of address space, though little memory; check `ulimit -v`";
-            out.note(Some(self.key), text);
-        }
-        self.report_losses(out);
+        self.translator.report_unfinished(end, clocks, out);
+    }
+
+    /// Known until the process's parent has waited for it, and from Linux 6.15 on afterwards too.
+    pub fn exit_status(&self) -> Option<ExitStatus> {
+        let reaped = || sys::exit_status(self.pidfd.as_ref()?.as_fd());
+        let ask = || procfs::exit_status(self.pid).or_else(reaped);
+        (self.exited || self.was_cut_off())
+            .then(ask)?
+            .map(ExitStatus::from_raw)
     }
 
     fn clocks<'a>(&self, timeline: Option<&'a Timeline>) -> Clocks<'a> {

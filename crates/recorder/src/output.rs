@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::io;
+use std::process::ExitStatus;
 
 use wavetap_trace::{Function, FunctionId, Note, ProcessKey, Record, domain};
 
@@ -14,6 +15,9 @@ pub trait Sink {
 
     /// Called about once a second. What was written should now survive the recorder's death.
     fn flush(&mut self) -> io::Result<()>;
+
+    /// Nothing more will come from this process. If it has exited, the kernel may have said how.
+    fn process_ended(&mut self, _process: ProcessKey, _status: Option<ExitStatus>) {}
 }
 
 /// A function as an agent has described it.
@@ -28,6 +32,8 @@ pub(crate) struct Output<S> {
     pub sink: S,
     /// The sink's first error. Nothing is written after it.
     pub failure: Option<io::Error>,
+    /// While there is one, events go here and not to the sink.
+    pub aside: Option<Vec<Record>>,
     functions: HashMap<Description, FunctionId>,
     pub sizes: HashMap<FunctionId, Size>,
     processes: u32,
@@ -38,6 +44,7 @@ impl<S: Sink> Output<S> {
         Self {
             sink,
             failure: None,
+            aside: None,
             functions: HashMap::new(),
             sizes: HashMap::new(),
             processes: 0,
@@ -46,7 +53,11 @@ impl<S: Sink> Output<S> {
 
     #[inline]
     pub fn write(&mut self, record: &Record) {
-        if self.failure.is_none()
+        if let Some(aside) = &mut self.aside
+            && record.event().is_some()
+        {
+            aside.push(record.clone());
+        } else if self.failure.is_none()
             && let Err(error) = self.sink.write(record)
         {
             self.failure = Some(error);

@@ -66,6 +66,11 @@ fn parent(pid: u32) -> Option<u32> {
     stat_field(&read(pid, "stat", 4096), 4)
 }
 
+/// As `waitpid` would give it, if the process is dying or dead, and has not succeeded.
+pub fn exit_status(pid: u32) -> Option<i32> {
+    stat_field(&read(pid, "stat", 4096), 52).filter(|&status| status != 0)
+}
+
 /// A process, told apart from a later one with the same pid.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Identity {

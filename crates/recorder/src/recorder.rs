@@ -240,6 +240,19 @@ impl<S: Sink> Recorder<S> {
         }
     }
 
+    /// Gives the calls, spans and GPU work that have not ended, as [`Recorder::finish`] would write
+    /// them now. The sink gets all else up to this moment, and gets these when they do end.
+    pub fn unfinished(&mut self) -> Vec<Record> {
+        // The second pass meets submissions whose ends the first one saw.
+        (0..2).for_each(|_| self.drain());
+        self.out.aside = Some(Vec::new());
+        for link in &mut self.links {
+            link.report_unfinished(self.timeline.as_ref(), &mut self.out);
+            link.report_losses(&mut self.out);
+        }
+        self.out.aside.take().unwrap_or_default()
+    }
+
     /// Detaches from the processes that still run, and ends the trace. Gives back the sink, and
     /// its error if it failed: then the recording stopped there, and the processes went on.
     pub fn finish(mut self) -> (S, Option<io::Error>) {
@@ -343,7 +356,9 @@ impl<S: Sink> Recorder<S> {
     }
 
     fn finish_link(&mut self, mut link: Link) {
+        let status = link.exit_status();
         link.finish(self.timeline.as_ref(), &mut self.buffer, &mut self.out);
+        self.out.sink.process_ended(link.key, status);
         self.any_started_gpu |= link.has_started_gpu();
         if let Some(family) = self.family.as_ref().filter(|_| link.was_cut_off()) {
             family.has_left(link.pid);

@@ -2,7 +2,7 @@
 #![allow(unsafe_code)]
 
 use std::io;
-use std::os::fd::{FromRawFd, OwnedFd};
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::thread::JoinHandle;
 
 use nix::sys::signal::{SigSet, SigmaskHow};
@@ -24,6 +24,16 @@ pub fn pidfd(pid: u32) -> io::Result<OwnedFd> {
     }
     // SAFETY: the call above just opened it, so nothing else owns it.
     Ok(unsafe { OwnedFd::from_raw_fd(fd as i32) })
+}
+
+/// What `waitpid` gave the process's parent. Linux 6.15 added this.
+pub fn exit_status(pidfd: BorrowedFd<'_>) -> Option<i32> {
+    // SAFETY: the structure has only integers.
+    let mut info: libc::pidfd_info = unsafe { std::mem::zeroed() };
+    info.mask = libc::PIDFD_INFO_EXIT.into();
+    // SAFETY: the request has the structure's size in it, and the kernel writes no more than that.
+    let result = unsafe { libc::ioctl(pidfd.as_raw_fd(), libc::PIDFD_GET_INFO, &raw mut info) };
+    (result == 0 && info.mask & u64::from(libc::PIDFD_INFO_EXIT) != 0).then_some(info.exit_code)
 }
 
 /// Starts a thread with every signal blocked: those are our caller's to receive.

@@ -7,6 +7,7 @@ mod advice;
 pub mod diff;
 pub mod document;
 mod occupancy;
+pub mod page;
 pub mod screen;
 pub mod summary;
 

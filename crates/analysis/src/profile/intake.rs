@@ -6,7 +6,7 @@ use std::ops::Range;
 use foldhash::HashSet;
 use wavetap_trace::{
     Allocation, Call, Direction, Dispatch, MemoryCopy, MemoryOperation, Origin, ProcessKey, Record,
-    Span, Timing,
+    Recording, Span, Timing,
 };
 
 use crate::calls::Effect;
@@ -117,6 +117,10 @@ impl<'a> Intake<'a> {
         if !filter.ranges.is_empty() {
             extent = self.counted;
         }
+        // A range may have been open for days before a flight recorder's window.
+        if recording.is_some_and(Recording::is_window) {
+            extent.0 = extent.0.max(origin);
+        }
         let end = extent.1.min(times.end);
         Ok((origin, extent.0.max(times.start).min(end)..end))
     }
@@ -124,7 +128,8 @@ impl<'a> Intake<'a> {
     /// For each thread, whether its process's set-up was recorded, and pinned no memory.
     pub fn never_pins(&self) -> Vec<bool> {
         let recording = self.summary.definitions().recording();
-        let launched = recording.is_some_and(|recording| !recording.attached);
+        let launched =
+            recording.is_some_and(|recording| !recording.attached && !recording.is_window());
         let never = |key| launched && self.allocating.contains(key) && !self.pinning.contains(key);
         Vec::from_iter(self.threads.all.iter().map(|thread| never(&thread.process)))
     }

@@ -114,7 +114,7 @@ pub fn print(text: &str) -> anyhow::Result<bool> {
     }
 }
 
-fn time(text: &str) -> Result<u64, String> {
+pub fn time(text: &str) -> Result<u64, String> {
     #[rustfmt::skip]
     const UNITS: [(&str, f64); 9] = [
         ("", 1e9), ("s", 1e9), ("ms", 1e6), ("us", 1e3), ("µs", 1e3), ("ns", 1.0),

@@ -1,5 +1,6 @@
 //! What `record` and `attach` share: their options, the trace file, and the closing summary.
 
+pub mod flight;
 pub mod openmp;
 mod options;
 mod selection;
@@ -20,14 +21,17 @@ pub struct Plan {
     pub options: Options,
     pub naming: Naming,
     pub has_prefix: bool,
+    pub flight: Option<wavetap_capture::flight::Settings>,
     outputs: Outputs,
 }
 
 impl Args {
     pub fn plan(&self, by_default: WhenFull) -> anyhow::Result<Plan> {
         let prefix = self.prefix.as_deref().unwrap_or_default();
+        let options = self.options(by_default);
         Ok(Plan {
-            options: self.options(by_default),
+            flight: self.flight.settings(&options),
+            options,
             naming: Naming::new(&self.folder, prefix, &wavetap_capture::environment())?,
             has_prefix: self.prefix.is_some(),
             outputs: self.export.outputs(&self.formats)?,

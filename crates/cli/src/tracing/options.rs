@@ -47,6 +47,9 @@ pub struct Args {
 
     #[command(flatten)]
     pub export: Export,
+
+    #[command(flatten)]
+    pub flight: super::flight::Args,
 }
 
 #[derive(clap::ValueEnum, Clone, Copy)]

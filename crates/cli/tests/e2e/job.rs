@@ -256,6 +256,12 @@ impl Job {
         Self { program, recording }
     }
 
+    pub fn out(&self) -> &Out {
+        let (Recording::Launched(out) | Recording::Attached(Attachment { out, .. })) =
+            &self.recording;
+        out
+    }
+
     /// The id of the wavetap process.
     pub fn recorder(&self) -> u32 {
         match &self.recording {
@@ -293,9 +299,7 @@ impl Job {
     /// As [`Job::finish`], and leaves the trace's file at `path` too.
     #[track_caller]
     pub fn finish_keeping(self, path: &Path) -> Loaded {
-        let (Recording::Launched(out) | Recording::Attached(Attachment { out, .. })) =
-            &self.recording;
-        std::fs::hard_link(out.file(".wavetap"), path).unwrap();
+        std::fs::hard_link(self.out().file(".wavetap"), path).unwrap();
         self.finish()
     }
 

@@ -31,8 +31,14 @@ impl Loaded {
     #[track_caller]
     pub fn whole(path: &Path) -> Self {
         let trace = Self::cut(path);
-        let span = trace.definitions.recording().unwrap().start
-            ..=trace.end.expect("the trace was finished");
+        let recording = trace.definitions.recording().unwrap();
+        // An event may begin before a flight recorder's window.
+        let start = if recording.is_window() {
+            0
+        } else {
+            recording.start
+        };
+        let span = start..=trace.end.expect("the trace was finished");
         let gpu_work = trace
             .dispatches
             .iter()

@@ -6,6 +6,7 @@ mod copies;
 mod drop_in;
 mod examples;
 mod export;
+mod flight;
 mod hip;
 mod hsa;
 mod inspect;

@@ -157,14 +157,23 @@ impl Translator {
         }
     }
 
-    /// Reports the work and the spans that had not ended at `end`.
-    pub fn finish<S: Sink>(&mut self, end: u64, clocks: Clocks<'_>, out: &mut Output<S>) {
-        let mut left: Vec<_> = self.submitted.drain().collect();
+    /// Reports the work and the spans that had not ended at `end`. It forgets none of them, since a
+    /// recording goes on after a snapshot.
+    pub fn report_unfinished<S: Sink>(
+        &mut self,
+        end: u64,
+        clocks: Clocks<'_>,
+        out: &mut Output<S>,
+    ) {
+        let mut left = Vec::from_iter(self.submitted.iter().map(|(&id, &work)| (id, work)));
         left.sort_unstable_by_key(|&(id, _)| id);
         for (_, (header, submission)) in left {
             self.report(header, submission, Outcome::Unfinished, clocks, out);
         }
-        self.spans.finish(end, out);
+        self.spans.report_unfinished(end, out);
+    }
+
+    pub fn finish<S: Sink>(&mut self, out: &mut Output<S>) {
         self.names.finish(self.key, &self.catalogue, out);
     }
 
@@ -389,7 +398,10 @@ impl Translator {
         out: &mut Output<S>,
     ) {
         let work = submission.work();
-        let range = self.names.take(work.id);
+        let range = match outcome {
+            Outcome::Unfinished => self.names.peek(work.id),
+            _ => self.names.take(work.id),
+        };
         let submitted = clocks.time(work.stamp);
         let (timing, agent) = match outcome {
             Outcome::Refused => return,

@@ -70,6 +70,10 @@ impl Names {
         self.in_flight.remove(&dispatch)
     }
 
+    pub fn peek(&self, dispatch: u64) -> Option<Arc<str>> {
+        self.in_flight.get(&dispatch).cloned()
+    }
+
     /// The id under which `kernel` has this name.
     pub fn kernel<S: Sink>(
         &mut self,

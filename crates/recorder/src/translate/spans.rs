@@ -46,9 +46,9 @@ impl Spans {
         }
     }
 
-    /// Ends every open span at `time`, as unfinished, the innermost first.
-    pub fn finish<S: Sink>(&mut self, time: u64, out: &mut Output<S>) {
-        let mut open: Vec<Span> = self.open.drain().map(|(_, span)| span).collect();
+    /// Writes every open span as unfinished at `time`, the innermost first.
+    pub fn report_unfinished<S: Sink>(&self, time: u64, out: &mut Output<S>) {
+        let mut open = Vec::from_iter(self.open.values().cloned());
         open.sort_unstable_by_key(|span| {
             std::cmp::Reverse((span.call.start, span.call.correlation))
         });

@@ -17,7 +17,8 @@ fn translate(messages: &[Vec<u64>]) -> Vec<Record> {
     translator
         .translate(&messages.concat(), CLOCKS, &mut out)
         .unwrap();
-    translator.finish(0, CLOCKS, &mut out);
+    translator.report_unfinished(0, CLOCKS, &mut out);
+    translator.finish(&mut out);
     out.sink
 }
 
@@ -153,7 +154,8 @@ proptest! {
             let words = [&[Header::new(kind, body.len() + 1, function, 1).0][..], &body].concat();
             let _ = translator.translate(&words, CLOCKS, &mut out);
         }
-        translator.finish(0, CLOCKS, &mut out);
+        translator.report_unfinished(0, CLOCKS, &mut out);
+    translator.finish(&mut out);
 
         let mut definitions = trace::Definitions::default();
         for record in &out.sink {

@@ -1,0 +1,155 @@
+//! The HTML report, in headless Chromium.
+
+#[allow(dead_code)]
+#[path = "../../../analysis/tests/analysis/built.rs"]
+mod built;
+
+use serde_json::{Value, json};
+use wavetap_analysis::{Options, Profile};
+use wavetap_devkit::browser;
+use wavetap_report::{Document, page};
+use wavetap_trace::{Label, Note, Reader, Record};
+
+use self::built::{Built, US};
+
+/// Each would set `window.ran`, add an element or end the data if it were taken for markup.
+const HOSTILE: [&str; 5] = [
+    "</script><script>window.ran=1</script>",
+    "<img src=x onerror='window.ran=1'>",
+    "<!--<script>",
+    "\"'`${window.ran=1}{data}\\&amp;",
+    "__proto__",
+];
+
+fn render(built: &Built, name: &str) -> String {
+    let options = page::options(Options {
+        gaps: 3,
+        ..Options::default()
+    });
+    let bytes = built.bytes();
+    let profile = Profile::of(|| Reader::new(&bytes[..], "built"), &options).unwrap();
+    page::render(&profile, Document::of(name, &profile), "").unwrap()
+}
+
+fn ask(page: &str, script: &str) -> Value {
+    browser::evaluate(page, &[include_str!("user.js"), script].concat())
+}
+
+#[test]
+fn tables_sort_and_filter_and_the_timeline_zooms_to_what_ran() {
+    let mut built = Built::new();
+    built.kernel("long", [0, 0, 4000 * US]);
+    for (start, length) in [(8000, 10), (8100, 10), (8200, 10), (8300, 700)] {
+        built.kernel("often", [start * US, start * US, (start + length) * US]);
+    }
+    built.download(2_000_000, [9000 * US, 9000 * US, 10_000 * US]);
+    built.call("hipMalloc", 4000 * US, 7900 * US);
+    built.range("step", 7950 * US, 8400 * US);
+    let script = r##"
+        const seen = { kernels: rows("kernels"), gpus: rows("gpus"), ranges: rows("ranges"), copies: rows("copies") };
+        seen.sorted = [0, 1].map(() => (press("kernels", "Calls"), names("kernels")));
+        search("kernels", "OFT");
+        seen.found = names("kernels");
+        one("#kernels tr.opens").click();
+        seen.histogram = one("#kernels .large path").getAttribute("d").match(/v-[\d.]+/g);
+        seen.usage = [0.2, 0.6, 0.95].map((place) => hover("usage", place, 0)[1]);
+        seen.painted = [0.15, 0.63].map((place) => isPainted("timeline", place, 0));
+        seen.slices = [hover("timeline", 0.2, 0), hover("timeline", 0.6, 0), hover("timeline", 0.6, 2)];
+        drag("usage", 0.8, 0.9);
+        seen.zoomed = hover("timeline", 0.5, 0);
+        press("timeline", "All");
+        press("timeline", "+");
+        seen.views = [one("#timeline .top .faint").textContent];
+        one("#gaps tr.opens").click();
+        seen.views.push(one("#timeline .top .faint").textContent);
+        return seen;"##;
+    let expected = json!({
+        "kernels": [
+            "long|1|4.00 ms|4.00 ms|4.00 ms|4.00 ms|50%|",
+            "often|4|730 µs|183 µs|10.0 µs|700 µs|50%|",
+        ],
+        "gpus": ["GPU 0 (node 2)|4.73 ms (47%)|1.00 ms (10%)|4.27 ms (43%)|4.27 ms (43%)"],
+        "ranges": ["step|1|730 µs|4|0|450 µs|450 µs|450 µs|450 µs|"],
+        "copies": ["device to host|1|1.00 ms|2.00 MB|2.00 GB/s"],
+        "sorted": [["often", "long"], ["long", "often"]],
+        "found": ["often"],
+        "histogram": ["v-90", "v-30"],
+        "usage": ["Kernels 100%, copies 0%", "Kernels 0%, copies 0%", "Kernels 0%, copies 100%"],
+        "painted": [true, false],
+        "slices": [["long", "4.00 ms at 0.000000 s"], null, ["hipMalloc", "3.90 ms at 0.004000 s"]],
+        "zoomed": ["often", "700 µs at 0.008300 s"],
+        "views": ["5.00 ms from 0.002500 s", "6.00 ms from 0.003000 s"],
+    });
+    assert_eq!(ask(&render(&built, "app"), script), expected);
+}
+
+#[test]
+fn hostile_names_stay_text() {
+    let (mut built, all) = (Built::new(), HOSTILE.concat());
+    let names = HOSTILE.into_iter().chain(["a\x1b[2J\u{202e}b\0"]);
+    for (index, name) in (0..).zip(names) {
+        let (start, end) = (index * 2000 * US, (index * 1900 + 1000) * US);
+        built.kernel(name, [start, start, end]).scratch = 64;
+        built.call(&format!("{name}()"), start, end);
+        built.range(name, start, end);
+    }
+    for record in &mut built.definitions {
+        match record {
+            Record::Recording(recording) => recording.host = all.clone(),
+            Record::Process(process) => process.command = vec![all.clone()],
+            Record::Agent(agent) => agent.product = all.clone(),
+            _ => {}
+        }
+    }
+    let (process, text) = (None, all.clone());
+    built.definitions.push(Record::Note(Note { process, text }));
+    built.definitions.push(Record::Label(Label {
+        stream: Some(0),
+        name: Some(all.clone()),
+        ..Label::default()
+    }));
+    let script = r##"
+        const ranges = names("ranges");
+        all("#kernels tr.opens, #ranges tr.opens, #functions tr.opens").forEach((row) => row.click());
+        const tip = hover("timeline", 0.23, 0)[0];
+        const kernels = all("#kernels code").map((code) => code.textContent);
+        const note = one("#notes p:last-child").textContent;
+        return { kernels, ranges, tip, note, title: document.title, ran: "ran" in window, images: all("img").length };"##;
+    let shown = Vec::from_iter(HOSTILE.into_iter().chain([r"a\u{1b}[2J\u{202e}b\u{0}"]));
+    let expected = json!({
+        "kernels": shown, "ranges": shown, "tip": HOSTILE[1], "note": all,
+        "title": format!("{all} - wavetap"), "ran": false, "images": 0,
+    });
+    assert_eq!(ask(&render(&built, &all), script), expected);
+}
+
+#[test]
+fn a_long_trace_gives_a_small_page_whose_drawing_is_bounded_by_its_width() {
+    const KERNELS: u64 = 400_000;
+    let mut built = Built::new();
+    for start in (0..KERNELS).map(|index| index * 10 * US) {
+        built.kernel("step", [start, start, start + 7 * US]);
+    }
+    let page = render(&built, "long");
+    assert!(page.len() < 4 << 20, "{}", page.len());
+    let script = r##"
+        const events = data.lanes[0].slices.filter((_, index) => index % 5 == 3).reduce((a, b) => a + b);
+        const pen = CanvasRenderingContext2D.prototype, fillRect = pen.fillRect;
+        let drawn = 0;
+        pen.fillRect = function (...box) { drawn++, fillRect.apply(this, box); };
+        press("timeline", "All");
+        return [events, drawn > 500 && drawn < 3000 || drawn, /are merged/.test(one("#timeline p").textContent)];"##;
+    assert_eq!(ask(&page, script), json!([KERNELS, true, true]));
+}
+
+#[test]
+fn an_empty_trace_says_so() {
+    let text = ask(
+        &render(&Built::new(), "empty"),
+        "return one('header').textContent;",
+    );
+    assert!(
+        text.as_str().unwrap().contains("No events were recorded"),
+        "{text}"
+    );
+}
