@@ -27,6 +27,15 @@ pub enum Activity {
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Earliest([Vec<(u64, Record)>; 4]);
 
+impl Running {
+    /// Of these unfinished events, the earliest kernel, copy, call and span.
+    pub fn earliest(definitions: &Definitions, unfinished: &[Record]) -> Vec<Self> {
+        let mut earliest = Earliest::default();
+        unfinished.iter().for_each(|record| earliest.add(record));
+        earliest.list(definitions, 1)
+    }
+}
+
 impl Earliest {
     #[cold]
     pub fn add(&mut self, record: &Record) {

@@ -72,6 +72,12 @@ impl Summary {
         self.function_totals(call.function).add(timing_of(call), 0);
     }
 
+    /// Starts the totals afresh, and keeps the definitions, losses and notes.
+    pub(crate) fn forget_events(&mut self) {
+        let old = std::mem::take(self);
+        (self.definitions, self.losses, self.notes) = (old.definitions, old.losses, old.notes);
+    }
+
     pub fn definitions(&self) -> &Definitions {
         &self.definitions
     }

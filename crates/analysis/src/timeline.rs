@@ -6,7 +6,12 @@ use wavetap_trace::{Direction, ProcessKey};
 
 use crate::Thread;
 
-const MAX_LANES: usize = 256;
+/// Beyond this many lanes, and at the end, only the busiest stay apart.
+const MAX_LANES: usize = 1024;
+const STREAMS_PER_GPU: usize = 8;
+const HOST_LANES: usize = 64;
+/// Any further GPUs share the last one's lanes.
+const MAX_GPUS: usize = 32;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Lane {
@@ -15,11 +20,15 @@ pub enum Lane {
         process: ProcessKey,
         stream: u32,
     },
+    OtherStreams {
+        gpu: usize,
+    },
     /// A thread's spans at one depth, or with no depth its outermost calls.
     Thread {
         thread: Thread,
         depth: Option<usize>,
     },
+    OtherThreads,
 }
 
 /// A number is the index of a row of that kind.
@@ -49,8 +58,6 @@ pub struct Timeline {
     pub lanes: BTreeMap<Lane, Vec<Slice>>,
     /// No slice of several events is longer. It is 0 if none were merged.
     pub resolution: u64,
-    /// Events that found no lane, because there were too many.
-    pub left_out: u64,
     slices: usize,
     limit: usize,
 }
@@ -60,21 +67,14 @@ impl Timeline {
         Self {
             lanes: BTreeMap::new(),
             resolution: 0,
-            left_out: 0,
             slices: 0,
-            limit: limit.max(2 * MAX_LANES),
+            limit,
         }
     }
 
     pub(crate) fn add(&mut self, lane: Lane, subject: Subject, (start, end): (u64, u64)) {
-        // Half of the lanes are kept for the GPUs, whose events may come last.
-        let room = match lane {
-            Lane::Stream { .. } => MAX_LANES,
-            Lane::Thread { .. } => MAX_LANES / 2,
-        };
-        if self.lanes.len() >= room && !self.lanes.contains_key(&lane) {
-            self.left_out += 1;
-            return;
+        if self.lanes.len() >= MAX_LANES {
+            self.fold();
         }
         let busy = end.saturating_sub(start);
         let slice = Slice {
@@ -90,13 +90,49 @@ impl Timeline {
             slices.push(slice);
             self.slices += 1;
         }
-        while self.slices > self.limit {
+        while self.slices > self.limit.max(self.lanes.len()) {
             self.resolution = self.resolution.saturating_mul(2).max(1024);
             self.merge();
         }
     }
 
-    pub(crate) fn merge(&mut self) {
+    pub(crate) fn finish(&mut self) {
+        self.fold();
+        self.merge();
+    }
+
+    /// PyTorch alone makes hundreds of streams, and leaves most of them all but unused.
+    fn fold(&mut self) {
+        let mut groups = BTreeMap::<Lane, Vec<(u64, Lane)>>::new();
+        for (&lane, slices) in &self.lanes {
+            let others = match lane {
+                Lane::Stream { gpu, .. } => Lane::OtherStreams {
+                    gpu: gpu.min(MAX_GPUS),
+                },
+                Lane::Thread { .. } => Lane::OtherThreads,
+                Lane::OtherStreams { .. } | Lane::OtherThreads => continue,
+            };
+            let busy = slices
+                .iter()
+                .map(|slice| slice.busy)
+                .fold(0, u64::saturating_add);
+            groups.entry(others).or_default().push((busy, lane));
+        }
+        for (others, mut lanes) in groups {
+            lanes.sort_by_key(|&(busy, lane)| (std::cmp::Reverse(busy), lane));
+            let kept = if others == Lane::OtherThreads {
+                HOST_LANES
+            } else {
+                STREAMS_PER_GPU
+            };
+            for (_, lane) in lanes.into_iter().skip(kept) {
+                let slices = self.lanes.remove(&lane).unwrap_or_default();
+                self.lanes.entry(others).or_default().extend(slices);
+            }
+        }
+    }
+
+    fn merge(&mut self) {
         for slices in self.lanes.values_mut() {
             slices.sort_by_key(|slice| slice.start);
             slices.dedup_by(|next, kept| kept.absorb(next, self.resolution));

@@ -15,6 +15,7 @@ mod report;
 mod setup;
 mod signals;
 mod sim;
+mod top;
 mod tracing;
 mod view;
 
@@ -38,6 +39,8 @@ enum Command {
     Record(record::Args),
     /// Trace a running process until Enter, Ctrl-C or a duration
     Attach(attach::Args),
+    /// Watch a running process live: busy GPUs, top kernels and calls, copies and memory
+    Top(top::Args),
     /// Show where the time went in a trace
     Report(report::Args),
     /// Show what got slower or faster between two traces
@@ -75,6 +78,7 @@ fn main() -> ExitCode {
     let outcome = match cli.command {
         Command::Record(args) => record::run(args),
         Command::Attach(args) => attach::run(args),
+        Command::Top(args) => top::run(args),
         Command::Report(args) => report::run(args),
         Command::Diff(args) => diff::run(args),
         Command::Export(args) => export::run(args),

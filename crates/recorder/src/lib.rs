@@ -5,6 +5,7 @@
 //! it checks every word that a traced process gives it and opens no path that one names.
 
 mod attach;
+mod census;
 mod error;
 mod family;
 mod launch;
@@ -22,6 +23,7 @@ mod timeline;
 mod translate;
 
 pub use attach::Targets;
+pub use census::User;
 pub use error::Error;
 pub use openmp::OpenMpPart;
 pub use options::{Options, Source, WhenFull};

@@ -22,7 +22,7 @@ const KEPT_VARIABLES: &[&str] = &[
 ];
 
 /// Empty if the process has gone.
-fn read(process: impl std::fmt::Display, name: &str, limit: u64) -> String {
+pub fn read(process: impl std::fmt::Display, name: &str, limit: u64) -> String {
     let mut bytes = Vec::new();
     let _ = File::open(format!("/proc/{process}/{name}"))
         .and_then(|file| file.take(limit).read_to_end(&mut bytes));
@@ -105,7 +105,7 @@ pub fn children(pid: u32) -> impl Iterator<Item = u32> {
 }
 
 /// The entries of a folder whose names are numbers.
-fn numbers(folder: String) -> impl Iterator<Item = u32> {
+pub fn numbers(folder: String) -> impl Iterator<Item = u32> {
     let entries = std::fs::read_dir(folder).into_iter().flatten().flatten();
     entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok())
 }

@@ -171,8 +171,52 @@ pub fn unattributed(profile: &Profile) -> Option<String> {
     })
 }
 
+/// What is no finding, but tells where to look next.
+pub fn remarks(profile: &Profile) -> Vec<String> {
+    let mut remarks = Vec::from_iter(collectives(profile));
+    if profile.findings.is_empty() {
+        remarks.extend(pauses(profile).into_iter().chain(unchecked(profile)));
+    }
+    remarks
+}
+
+/// Compiling and loading at the start can make all later waste look too small for a finding.
+fn pauses(profile: &Profile) -> Option<String> {
+    const LONG: u64 = 100_000_000;
+    let gpu = profile.gaps.first()?.gpu;
+    let (usage, wall) = (
+        profile.gpus[gpu].1.as_ref()?,
+        profile.window.end - profile.window.start,
+    );
+    let working = wall - usage.idle_before - usage.idle_after;
+    let is_long = |gap: &&analysis::Gap| gap.gpu == gpu && gap.length() >= LONG.max(working / 50);
+    let long = profile.gaps.iter().filter(is_long);
+    let idle: u64 = long.clone().map(analysis::Gap::length).sum();
+    let after = long
+        .clone()
+        .map(|gap| gap.times.end)
+        .max()?
+        .saturating_sub(profile.origin);
+    (idle >= working / 4).then(|| {
+        format!(
+            "GPU {gpu} was idle for {} of its working time in {}. If that is start-up, --from {}ms \
+             judges what follows.",
+            percent(idle, working),
+            counted(long.count() as u64, ["long gap", "long gaps"]),
+            after / 1_000_000,
+        )
+    })
+}
+
+fn unchecked(profile: &Profile) -> Option<String> {
+    let has_work = profile.gpus.iter().any(|(_, usage)| usage.is_some());
+    (has_work && profile.calls.rows().is_empty()).then(|| {
+        "The trace has no calls, which some of the checks need: record with --runtime-trace.".into()
+    })
+}
+
 /// Time in collectives is no fault of this program's that we can see, but it may be the answer.
-pub fn collectives(profile: &Profile) -> Option<String> {
+fn collectives(profile: &Profile) -> Option<String> {
     let time = |row: &KernelRow| row.durations.totals.total;
     let rows = profile
         .kernels

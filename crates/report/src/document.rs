@@ -219,7 +219,7 @@ impl Document {
             gaps: profile.gaps.iter().map(|each| gap(profile, each)).collect(),
             lost: lost.collect(),
             notes: (notes.chain(advice::unattributed(profile)))
-                .chain(advice::collectives(profile))
+                .chain(advice::remarks(profile))
                 .collect(),
             warnings: profile.warnings.iter().map(ToString::to_string).collect(),
         }

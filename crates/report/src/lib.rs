@@ -10,5 +10,6 @@ mod occupancy;
 pub mod page;
 pub mod screen;
 pub mod summary;
+pub mod top;
 
 pub use document::Document;

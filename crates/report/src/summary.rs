@@ -16,7 +16,7 @@ const NOTES: usize = 10;
 /// The short form, for the end of a recording. Every line ends with a newline.
 pub fn render(summary: &Summary) -> String {
     let blocks = [
-        headline(summary),
+        headline(summary, false),
         timed_table(["Kernel", "Dispatches"], &summary.kernels(), short_name),
         timed_table(
             ["Function", "Calls"],
@@ -95,14 +95,20 @@ const CALLS: [&str; 2] = ["call", "calls"];
 const RANGES: [&str; 2] = ["range", "ranges"];
 const NAME_WIDTH: usize = 48;
 
-pub(crate) fn headline(summary: &Summary) -> String {
+pub(crate) fn headline(summary: &Summary, is_filtered: bool) -> String {
     let processes = summary.active_processes().len() as u64;
-    if processes == 0 {
-        return "No events were recorded: no call, kernel dispatch or copy.\n".into();
+    match (processes, is_filtered) {
+        (0, false) => return "No events were recorded: no call, kernel dispatch or copy.\n".into(),
+        (0, true) => return "The filter leaves no events.\n".into(),
+        _ => {}
     }
-    let span = summary
-        .duration()
-        .map(|span| format!(" in {}", duration(span)));
+    let verb = if is_filtered {
+        "The filter leaves"
+    } else {
+        "Recorded"
+    };
+    let span = summary.duration().filter(|_| !is_filtered);
+    let span = span.map(|span| format!(" in {}", duration(span)));
     let others = listed(&[
         (
             summary.all_spans().count(),
@@ -117,7 +123,7 @@ pub(crate) fn headline(summary: &Summary) -> String {
     let nodes = listed(&[(summary.graph_nodes(), ["node", "nodes"])])
         .map(|nodes| format!("Of the GPU work, graphs ran {nodes}.\n"));
     format!(
-        "Recorded {}, {} and {} from {}{}.\n{}{}",
+        "{verb} {}, {} and {} from {}{}.\n{}{}",
         counted(summary.all_dispatches().count(), DISPATCHES),
         counted(summary.all_calls().count(), CALLS),
         counted(summary.all_copies().count(), COPIES),

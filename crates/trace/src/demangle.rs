@@ -17,6 +17,7 @@ const MAX_SYMBOL_BYTES: usize = 1 << 16;
 const MAX_NAME_BYTES: usize = 1 << 20;
 /// Allows some hundreds of nested templates, which takes more stack than a caller may have.
 const MAX_RECURSION: u32 = 2048;
+const MAX_LAMBDAS: usize = 256;
 const STACK_BYTES: usize = 64 << 20;
 /// A real symbol takes milliseconds at most, but some malformed ones take exponential time.
 const PATIENCE: Duration = Duration::from_secs(2);
@@ -51,6 +52,7 @@ fn demangle(symbol: &str) -> Option<String> {
     let name = demangle_on_own_thread(symbol.to_owned())?;
     // An empty parameter pack leaves its comma behind.
     let name = with_suffixes(name).replace(", >", ">").replace(", )", ")");
+    let name = with_const_references_outside_lambdas(&name);
     Some(without_scope_return_types(&name).unwrap_or(name))
 }
 
@@ -106,6 +108,38 @@ fn with_suffixes(name: String) -> String {
         }
         respelled
     })
+}
+
+/// Turns `{lambda(n::T const)#1}&` and `{lambda(n::T const, n::T&)#1}` into `{lambda(...)#1} const&`.
+/// `cpp_demangle` lets a lambda's parameters take what belongs to the lambda. That can be told, since
+/// no symbol has a `const` parameter, and the lambda is spelled rightly where it is a template argument.
+fn with_const_references_outside_lambdas(name: &str) -> String {
+    const START: &str = "{lambda(";
+    let mended = |piece: &str| {
+        let (lambda, rest) = piece
+            .split_inclusive('}')
+            .next()
+            .map(|first| piece.split_at(first.len()))?;
+        let at = lambda.find(" const,").or_else(|| lambda.find(" const)#"))?;
+        let lambda = [&lambda[..at], &lambda[at + " const".len()..]].concat();
+        let taken = lambda
+            .rfind('&')
+            .map(|at| ([&lambda[..at], &lambda[at + 1..]].concat(), rest));
+        let (lambda, rest) = rest
+            .strip_prefix('&')
+            .map(|rest| (lambda, rest))
+            .or(taken)?;
+        name.contains(&format!("{START}{lambda}"))
+            .then(|| format!("{lambda} const&{rest}"))
+    };
+    // Each lambda costs a search of the name.
+    if name.matches(START).count() > MAX_LAMBDAS {
+        return name.into();
+    }
+    let pieces = name
+        .split(START)
+        .map(|piece| mended(piece).unwrap_or_else(|| piece.into()));
+    Vec::from_iter(pieces).join(START)
 }
 
 /// Turns `k<void f<int>()::{lambda()#1}>` into `k<f<int>()::{lambda()#1}>`: a function template has

@@ -3,6 +3,7 @@
 mod attach;
 mod call_overhead;
 mod export;
+mod report;
 mod virtual_gpu;
 
 use std::path::{Path, PathBuf};
@@ -22,7 +23,7 @@ pub struct Options {
     /// How many times to measure each case
     #[arg(long, default_value_t = 9, value_parser = value_parser!(u32).range(1..))]
     rounds: u32,
-    /// How many events `export` makes up
+    /// How many events `export` and `report` make up
     #[arg(long, default_value_t = 10_000_000, value_parser = value_parser!(u64).range(100_000..))]
     export_events: u64,
 }
@@ -35,6 +36,8 @@ enum Benchmark {
     Attach,
     /// The memory and time of each export, and how they grow with the trace
     Export,
+    /// The time and memory of a report, against pandas on the same run's CSV
+    Report,
     /// The virtual GPU on a tiled matrix product, against a scalar loop on the host
     VirtualGpu,
 }
@@ -59,6 +62,7 @@ pub fn run(options: Options) -> Result<()> {
     } {
         match benchmark {
             Benchmark::CallOverhead => call_overhead::run(&bench)?,
+            Benchmark::Report => report::run(&bench, options.export_events)?,
             Benchmark::Attach => attach::run(&bench)?,
             Benchmark::Export => export::run(&bench, options.export_events)?,
             Benchmark::VirtualGpu => virtual_gpu::run(&bench)?,

@@ -154,7 +154,7 @@ fn conclude(intake: Intake, options: &Options) -> Result<Profile, ProfileError> 
     };
     let has_kernels = !intake.kernels.rows().is_empty();
     let ranges = intake.ranges.finish(threads.len(), has_kernels, draw);
-    timeline.iter_mut().for_each(Timeline::merge);
+    timeline.iter_mut().for_each(Timeline::finish);
     Ok(Profile {
         summary: intake.summary,
         kernels: intake.kernels,

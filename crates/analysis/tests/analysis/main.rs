@@ -4,4 +4,5 @@ mod built;
 mod figures;
 mod findings;
 mod profile;
+mod pulse;
 mod summary;

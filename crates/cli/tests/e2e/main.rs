@@ -31,5 +31,6 @@ mod sim_device;
 mod sim_strict;
 mod switching;
 mod tool_api;
+mod top;
 mod tracing;
 mod view;

@@ -8,9 +8,9 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 use wavetap_analysis::{Durations, Lane, Options, Profile, Subject, cut_middle, short_name};
 
-use crate::Document;
 use crate::document::{self, SHORT_NAME_WIDTH};
 use crate::summary::{self, direction_name};
+use crate::{Document, advice};
 
 const SCRIPTS: [&str; 4] = [
     include_str!("text.js"),
@@ -29,6 +29,7 @@ struct Data {
     report: Document,
     filter: String,
     headline: String,
+    remarks: Vec<String>,
     caveats: String,
     /// By table: how many rows it has in all, and a histogram for each that is shown.
     tables: BTreeMap<&'static str, (usize, Vec<Vec<u64>>)>,
@@ -39,7 +40,6 @@ struct Data {
     /// The names of slices.
     names: Vec<String>,
     resolution_ns: u64,
-    left_out: u64,
 }
 
 #[derive(Serialize)]
@@ -72,7 +72,8 @@ pub fn render(profile: &Profile, mut report: Document, filter: &str) -> serde_js
     let data = Data {
         report,
         filter: filter.into(),
-        headline: summary::headline(&profile.summary),
+        headline: summary::headline(&profile.summary, !filter.is_empty()),
+        remarks: advice::remarks(profile),
         caveats: summary::running::render(&profile.summary, 5)
             + &summary::caveats(&profile.summary),
         tables,
@@ -81,7 +82,6 @@ pub fn render(profile: &Profile, mut report: Document, filter: &str) -> serde_js
         lanes,
         names,
         resolution_ns: timeline.map_or(0, |timeline| timeline.resolution),
-        left_out: timeline.map_or(0, |timeline| timeline.left_out),
     };
     // With no `<`, nothing in the data can end its element or begin a comment.
     let data = serde_json::to_string(&data)?.replace('<', "\\u003c");
@@ -138,8 +138,11 @@ fn tracks(profile: &Profile) -> (Vec<Track>, Vec<String>) {
     let mut lanes = Vec::from_iter(profile.timeline.iter().flat_map(|timeline| &timeline.lanes));
     // A thread's calls go beneath its ranges.
     lanes.sort_by_key(|(lane, _)| match **lane {
-        Lane::Thread { thread, depth } => Some((thread, depth.unwrap_or(usize::MAX))),
-        Lane::Stream { .. } => None,
+        Lane::Stream { gpu, .. } | Lane::OtherStreams { gpu } => (gpu, None),
+        Lane::Thread { thread, depth } => {
+            (usize::MAX - 1, Some((thread, depth.unwrap_or(usize::MAX))))
+        }
+        Lane::OtherThreads => (usize::MAX, None),
     });
     let tracks = lanes.into_iter().map(|(lane, slices)| {
         let (mut numbers, mut last) = (Vec::new(), profile.window.start);
@@ -177,6 +180,8 @@ fn label_of(profile: &Profile, lane: Lane) -> String {
     let definitions = profile.summary.definitions();
     let several = profile.summary.active_processes().len() > 1;
     let (process, label) = match lane {
+        Lane::OtherStreams { gpu } => return format!("GPU {gpu} other streams"),
+        Lane::OtherThreads => return "Other threads".into(),
         Lane::Stream {
             gpu,
             process,

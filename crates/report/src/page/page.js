@@ -23,7 +23,8 @@ function drawFindings() {
     const title = element("p", {}, element("b", {}, finding.title), cost);
     return element("div", { className: "finding" }, title, element("p", {}, `${finding.message} ${finding.remedy}`));
   });
-  if (findings.length) section("findings", "Findings", [], ...findings);
+  const remarks = data.remarks.map((text) => element("p", {}, text));
+  if (report.gpus.length) section("findings", findings.length ? "Findings" : "Findings: none", [], ...findings, ...remarks);
 }
 
 function drawTables() {
@@ -67,8 +68,9 @@ function drawTables() {
   const used = Object.entries(parts).filter(([, key]) => key != "other_ns" || data.filter);
   const gpus = report.gpus.map((gpu) => ({ ...gpu, label: `GPU ${gpu.gpu} (node ${gpu.node})` }));
   table("gpus", `Wall time: ${duration(report.wall_ns)}`, gpus, [["GPU", "label"], ...used.map(part)]);
-  const columns = [["What the host did", "host"], ["GPU", "gpu", count], ["Length", "duration_ns", duration], ["At", "start_ns", instant]];
-  table("gaps", "Longest idle gaps", report.gaps, columns, (gap) => {
+  const columns = [["What the host did", "host"], ["Then", "next"], ["GPU", "gpu", count], ["Length", "duration_ns", duration], ["At", "start_ns", instant]];
+  const next = (name) => (name == null ? "a copy" : (report.kernels.find((row) => row.name == name)?.short_name ?? name));
+  table("gaps", "Longest idle gaps", report.gaps.map((gap) => ({ ...gap, next: next(gap.next_kernel) })), columns, (gap) => {
     const [start, margin] = [gap.start_ns - report.start_ns, gap.duration_ns / 4];
     zoomTo(start - margin, start + gap.duration_ns + margin);
     document.getElementById("timeline")?.scrollIntoView();
@@ -76,7 +78,7 @@ function drawTables() {
 }
 
 function drawNotes() {
-  const lines = [data.caveats, ...report.warnings, ...report.notes].flatMap((text) => text.trimEnd().split("\n"));
+  const lines = [data.caveats, ...report.warnings, ...report.notes.filter((note) => !data.remarks.includes(note))].flatMap((text) => text.trimEnd().split("\n"));
   section("notes", "Notes", [], ...lines.map((line) => element("p", { className: "lines" }, line)));
 }
 

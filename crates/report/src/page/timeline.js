@@ -133,7 +133,6 @@ function drawTimeline() {
     "Drag to move. Zoom with Ctrl and the wheel, a double click, or W and S.",
     data.resolution_ns &&
       `Neighbours within ${duration(data.resolution_ns)} are merged: report a shorter stretch with --from and --to to see each.`,
-    data.left_out && `${count(data.left_out)} events of further threads and streams are not drawn.`,
   ];
   const tools = [shown, button("+", "Zoom in", () => zoomBy(0.5)), button("−", "Zoom out", () => zoomBy(2)), button("All", "Show all", () => zoomTo(0, wall))];
   const help = element("p", { className: "faint" }, remarks.filter(Boolean).join(" "));

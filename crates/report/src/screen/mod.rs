@@ -16,7 +16,7 @@ const FEWEST_ROWS: usize = 4;
 /// In order, with a blank line between them. Each ends with a newline, or is empty.
 const SECTIONS: &[fn(&View) -> String] = &[
     subject::render,
-    |view| summary::headline(&view.profile.summary),
+    |view| summary::headline(&view.profile.summary, !view.filter.is_empty()),
     tables::gpus,
     findings,
     tables::kernels,
@@ -89,8 +89,9 @@ fn findings(view: &View) -> String {
         true => "Findings: none\n",
         false => "Findings:\n",
     };
-    let remark = advice::collectives(view.profile).map(|remark| wrapped(&remark, view.columns));
-    format!("{heading}{text}{}", remark.unwrap_or_default())
+    let remarks = advice::remarks(view.profile).into_iter();
+    let remarks = String::from_iter(remarks.map(|remark| wrapped(&remark, view.columns)));
+    format!("{heading}{text}{remarks}")
 }
 
 fn closing(view: &View) -> String {

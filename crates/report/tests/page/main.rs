@@ -143,6 +143,42 @@ fn a_long_trace_gives_a_small_page_whose_drawing_is_bounded_by_its_width() {
 }
 
 #[test]
+fn the_busiest_of_thousands_of_streams_have_lanes_and_no_event_is_dropped() {
+    let mut built = Built::new();
+    for stream in 0..3000 {
+        let (start, length) = (
+            u64::from(stream) * 100,
+            if stream % 400 == 1 { 50 } else { 5 },
+        );
+        built
+            .kernel("k", [start, start, start + length])
+            .origin
+            .stream = stream;
+    }
+    let script = "return data.lanes.map((lane) => `${lane.label}: ${lane.slices.length / 5}`);";
+    let apart = (0..8).map(|index| format!("GPU 0 stream {}: 1", index * 400 + 1));
+    let expected = Vec::from_iter(apart.chain(["GPU 0 other streams: 2992".into()]));
+    assert_eq!(ask(&render(&built, "streams"), script), json!(expected));
+}
+
+#[test]
+fn a_slow_start_is_pointed_out_with_the_filter_that_skips_it() {
+    let mut built = Built::new();
+    for start in [0, 900_000 * US, 950_000 * US] {
+        built.kernel("k", [start, start, start + 50_000 * US]);
+    }
+    let remarks = ask(
+        &render(&built, "start"),
+        "return all('#findings p').map((p) => p.textContent);",
+    );
+    let expected = [
+        "GPU 0 was idle for 85% of its working time in 1 long gap. If that is start-up, --from 900ms judges what follows.",
+        "The trace has no calls, which some of the checks need: record with --runtime-trace.",
+    ];
+    assert_eq!(remarks, json!(expected));
+}
+
+#[test]
 fn an_empty_trace_says_so() {
     let text = ask(
         &render(&Built::new(), "empty"),

@@ -41,6 +41,9 @@ fn where_the_judges_differ_names_are_those_of_gnu() {
         "_Z5applyIZ4mainEUliE_EvT_",
         "_Z5applyILi4EZ6launchIfEvPT_EUliE_EvT0_",
         "_Z5applyIZNK4Plan3runIiEEjvEUlvE_EvT_",
+        "_ZN1n1kIZNS_1fEvEUlNS_1TEE_EEvRKT_",
+        "_ZN1n1kIZNS_1fEvEUlbNS_1TENS_1UEE_EEvRKT_",
+        "_ZN1n1kIZNS_1fEvEUlNS_1WIKiiEEE_EEvT_",
         &nested,
     ];
     assert_named_as_by(system_program("c++filt", "binutils"), &symbols);
