@@ -48,6 +48,7 @@ extern "C" fn constructor() {
             let process = process::get();
             service::look_for_recorder(process);
             if let Some(session) = process.sessions.current() {
+                process.stacks.start(process, &session);
                 process.hip.start(process, &session);
                 process.rccl.start(process, &session);
                 process.roctx.start(process, &session);
@@ -100,6 +101,7 @@ pub extern "C" fn OnLoad(
             let session = process.sessions.current();
             process.hsa.runtime_started(process, session.as_ref());
             let Some(session) = session else { return };
+            process.stacks.start(process, &session);
             if hip::is_loaded() && !process.hip.is_started(&session) {
                 process.hip.start(process, &session);
                 if session

@@ -21,5 +21,6 @@ mod process;
 mod rccl;
 mod service;
 mod session;
+mod stacks;
 mod sys;
 mod thread;

@@ -26,6 +26,7 @@ pub const OFF: Generation = 1;
 pub struct Process {
     pub sessions: Sessions,
     pub threads: thread::Slots,
+    pub stacks: crate::stacks::Watcher,
     pub roctx: markers::Roctx,
     pub rccl: rccl::Rccl,
     pub hip: hip::Hip,

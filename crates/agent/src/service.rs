@@ -47,8 +47,9 @@ pub trait Runtime {
     fn release_imports(&self, _process: &Process) {}
 }
 
-fn runtimes(process: &Process) -> [&dyn Runtime; 6] {
+fn runtimes(process: &Process) -> [&dyn Runtime; 7] {
     [
+        &process.stacks,
         &process.hip,
         &process.hsa,
         &process.openmp,

@@ -7,9 +7,12 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use wavetap_wire::message::{Body, Note, Work};
-use wavetap_wire::{AgentState, Channel, DEFINITIONS_RING, Lost, Producer, Push, Settings};
+use wavetap_wire::{
+    AgentState, Channel, DEFINITIONS_RING, Lost, Producer, Push, Settings, Sources,
+};
 
 use crate::process::{self, Generation};
+use crate::stacks::Stacks;
 use crate::sys;
 
 /// How long a thread sleeps between looks at a full ring.
@@ -24,6 +27,7 @@ pub struct Session {
     pub next_correlation: AtomicU64,
     pub next_dispatch: AtomicU64,
     pub next_copy: AtomicU64,
+    pub stacks: Option<Stacks>,
     has_service_thread: AtomicBool,
     outbox: Mutex<Outbox>,
     notes: Mutex<HashSet<String>>,
@@ -42,9 +46,11 @@ impl Session {
             producer: Producer::resume(channel.ring(DEFINITIONS_RING)),
             backlog: VecDeque::new(),
         };
+        let settings = channel.control().settings();
         Self {
             generation: process::new_generation(),
-            settings: channel.control().settings(),
+            settings,
+            stacks: settings.sources.has_any(Sources::STACKS).then(Stacks::new),
             channel,
             launched,
             next_correlation: 1.into(),

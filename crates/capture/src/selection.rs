@@ -4,6 +4,15 @@ use std::collections::BTreeSet;
 
 use wavetap_recorder::{Period, Selection, Source, When};
 
+/// The sources that have records with a call stack.
+const WITH_STACKS: [Source; 5] = [
+    Source::Kernels,
+    Source::Copies,
+    Source::HipRuntime,
+    Source::HsaCore,
+    Source::HsaAmd,
+];
+
 /// What the user asked for, not yet checked.
 #[derive(Clone, Debug, Default)]
 pub struct Request {
@@ -74,6 +83,12 @@ impl Request {
                 self.rename_kernels == Some(true),
                 "--kernel-rename",
                 has_kernels,
+                "--kernel-trace",
+            ),
+            (
+                sources.contains(&Source::Stacks),
+                "--stacks",
+                WITH_STACKS.iter().any(|source| sources.contains(source)),
                 "--kernel-trace",
             ),
         ] {

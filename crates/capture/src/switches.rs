@@ -37,6 +37,7 @@ pub const SWITCHES: &[Switch] = &[
     Switch { long: "hsa-finalizer-trace", short: None, variable: Some("ROCPROF_HSA_FINALIZER_EXT_API_TRACE"), sources: &[HsaFinalizer], help: "Calls of hsa_ext_program_* functions" },
     Switch { long: OPENMP, short: None, variable: Some("ROCPROF_OMPT_TRACE"), sources: &[OpenMp], help: "OpenMP constructs: all, or any of thread parallel task sync mutex target device error" },
     Switch { long: "call-arguments", short: None, variable: Some("ROCPROF_CALL_ARGUMENTS"), sources: &[Arguments], help: "The arguments and result of each recorded call" },
+    Switch { long: "stacks", short: None, variable: Some("ROCPROF_CALL_STACKS"), sources: &[Stacks], help: "The native and Python call stack of each recorded launch, copy and synchronization" },
 ];
 
 pub const BY_DEFAULT: &[Source] = &[
@@ -59,10 +60,10 @@ pub fn choose(value: impl Fn(&Switch) -> Option<bool>) -> BTreeSet<Source> {
         .filter(|&(switch, on)| on || switch.long != GRAPHS)
         .collect();
     let mut sources = BTreeSet::new();
-    // Arguments add to whatever else is recorded, and so do not displace the default.
+    // Arguments and stacks add to whatever else is recorded, and so do not displace the default.
     if !set
         .iter()
-        .any(|&(switch, on)| on && switch.sources != [Arguments])
+        .any(|&(switch, on)| on && !matches!(switch.sources, [Arguments | Stacks]))
     {
         sources.extend(BY_DEFAULT);
     }

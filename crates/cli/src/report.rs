@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use wavetap_analysis::Options;
+use wavetap_report::stacks::{self, Weight};
 use wavetap_report::{Document, screen};
 
 use self::view::{View, json, print, profile};
@@ -22,8 +23,17 @@ pub struct Args {
     /// Write one page that needs no network: utilization, a timeline, tables and histograms
     #[arg(long, value_name = "FILE", conflicts_with_all = ["json", "top"])]
     html: Option<PathBuf>,
+    /// Print folded stacks for a flame graph, weighted by GPU time or by time spent waiting
+    #[arg(long, value_enum, value_name = "TIME", ignore_case = true, num_args = 0..=1, require_equals = true, default_missing_value = "gpu", conflicts_with_all = ["json", "top", "html"])]
+    folded: Option<Folded>,
     #[command(flatten)]
     view: View,
+}
+
+#[derive(clap::ValueEnum, Clone, Copy)]
+enum Folded {
+    Gpu,
+    Wait,
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
@@ -47,7 +57,9 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
             }
         };
         let document = Document::of(&trace.to_string_lossy(), &profile);
-        let text = if args.view.json {
+        let text = if let Some(weight) = args.folded {
+            folded(&document, weight)?
+        } else if args.view.json {
             json(&document, args.traces.len() == 1)?
         } else {
             let (filter, layout) = (args.view.filter_words(), args.view.layout());
@@ -59,4 +71,23 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         }
     }
     Ok(code)
+}
+
+fn folded(document: &Document, weight: Folded) -> anyhow::Result<String> {
+    let (weight, what, sources) = match weight {
+        Folded::Gpu => (Weight::Gpu, "GPU work", "--kernel-trace"),
+        Folded::Wait => (Weight::Wait, "wait", "--hip-runtime-trace"),
+    };
+    // The lines have no room for these.
+    let lost = (document.lost.iter()).map(|lost| format!("{} {} were lost", lost.count, lost.what));
+    for caveat in lost.chain(document.warnings.iter().cloned()) {
+        crate::say(&format!("wavetap: {}\n", wavetap_trace::printable(&caveat)));
+    }
+    let lines = stacks::folded(document, weight);
+    anyhow::ensure!(
+        !lines.is_empty(),
+        "no {what} in {:?} has a call stack\nhelp: record with --stacks and {sources}, or widen any filter",
+        document.trace
+    );
+    Ok(lines)
 }

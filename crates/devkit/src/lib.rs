@@ -27,7 +27,7 @@ pub use debian::debian_package;
 pub use gpu::real_gpu;
 pub use install::{system_packages, system_program};
 pub use paths::{find_program, rocprof_sample, target_dir, workspace_root};
-pub use python::{PythonEnv, python_env};
+pub use python::{PythonEnv, python_env, python_release};
 pub use toolchain::{OpenMp, Route, Toolchain, Version};
 
 use std::io::Write;

@@ -31,6 +31,32 @@ pub fn python_env(packages: &[&str]) -> PythonEnv {
     or_panic(set_up(packages))
 }
 
+/// The interpreter of one release, such as `3.9`, from conda-forge. Without conda it says so.
+pub fn python_release(version: &str) -> Option<PathBuf> {
+    let Some(conda) = crate::toolchain::locate::conda_program() else {
+        say(format_args!(
+            "skipped Python {version}: none of micromamba, mamba and conda is on PATH"
+        ));
+        return None;
+    };
+    let env = PythonEnv {
+        dir: or_panic(cache_dir()).join(format!("cpython-{version}")),
+    };
+    or_panic(fill_once(&env.dir, "bin/python", || {
+        say(format_args!(
+            "installing Python {version} from conda-forge into {}",
+            env.dir.display()
+        ));
+        let mut create = Command::new(&conda);
+        create
+            .args(["create", "--yes", "--quiet", "--prefix"])
+            .arg(&env.dir);
+        create.args(["--override-channels", "--channel", "conda-forge"]);
+        output_of(create.arg(format!("python={version}"))).map(drop)
+    }));
+    Some(env.python())
+}
+
 fn set_up(packages: &[&str]) -> Result<PythonEnv> {
     let dir = cache_dir()?.join(format!("python-{}", digest(packages)));
     let env = PythonEnv { dir };

@@ -2,7 +2,8 @@
 //!
 //! A [`Recorder`] does its work inside [`Recorder::wait`], on the caller's thread. It leaves signals,
 //! child processes and file names to the caller, and knows no output format. It may run as root, so
-//! it checks every word that a traced process gives it and opens no path that one names.
+//! it checks every word that a traced process gives it, and opens a path that one names only inside
+//! that process's own root.
 
 mod attach;
 mod census;
@@ -18,6 +19,7 @@ mod output;
 mod procfs;
 mod recorder;
 mod sizes;
+mod stacks;
 mod sys;
 mod timeline;
 mod translate;

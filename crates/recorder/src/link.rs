@@ -6,7 +6,7 @@ use std::process::ExitStatus;
 use std::time::{Duration, Instant};
 
 use wavetap_trace::{Loss, ProcessKey, Record};
-use wavetap_wire::{AgentState, Consumer, Corrupt, DEFINITIONS_RING, Lost};
+use wavetap_wire::{AgentState, Consumer, Corrupt, DEFINITIONS_RING, Lost, Sources};
 
 use crate::line::Line;
 use crate::output::{Output, Sink};
@@ -44,6 +44,9 @@ impl Link {
     ) -> Self {
         let key = out.new_process_key();
         out.write(&Record::Process(procfs::describe(key, pid, start)));
+        if line.control().settings().sources.has_any(Sources::STACKS) {
+            out.expect_stacks(key, pid);
+        }
         let driver_offset = procfs::boot_time_offset("self");
         Self {
             pid,
@@ -167,6 +170,7 @@ impl Link {
             out.note(Some(self.key), text);
         }
         self.report_losses(out);
+        out.naming.end_process(self.key);
     }
 
     /// Writes what has not ended, and goes on waiting for it.
@@ -211,6 +215,10 @@ fn explain(kind: Lost) -> (&'static str, &'static str) {
         Lost::Copies => ("copies", NO_ROOM),
         Lost::Spans => ("markers, ranges or OpenMP constructs", NO_ROOM),
         Lost::Allocations => ("allocations or frees", NO_ROOM),
+        Lost::Stacks => (
+            "call stacks",
+            "the process had over 100,000 different ones, or a thread's ring was full; their calls and GPU work count in no stack",
+        ),
         Lost::UnseenPackets => (
             "queue packets",
             "they may be kernels, and could not be held safely on their way to the GPU; `wavetap record` can hold those of any producer",

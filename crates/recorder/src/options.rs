@@ -58,6 +58,8 @@ pub enum Source {
     OnlyOpenMp(crate::OpenMpPart),
     /// The arguments and results of whichever calls are recorded.
     Arguments,
+    /// The call stack of whichever launches, copies and waits are recorded.
+    Stacks,
 }
 
 /// Each source's bit for the agent, and its name in a trace: for calls, their domain.
@@ -82,6 +84,7 @@ const SOURCES: &[(Source, Sources, &str)] = &[
     (Source::Rccl, Sources::RCCL, domain::RCCL),
     (Source::OpenMp, Sources::OPENMP, domain::OPENMP),
     (Source::Arguments, Sources::ARGUMENTS, "argument"),
+    (Source::Stacks, Sources::STACKS, "stack"),
 ];
 
 impl Options {

@@ -7,6 +7,7 @@ use std::process::ExitStatus;
 use wavetap_trace::{Function, FunctionId, Note, ProcessKey, Record, domain};
 
 use crate::sizes::Size;
+use crate::stacks::Naming;
 use crate::translate::parameters;
 
 /// Receives a trace's records, each definition before its first use.
@@ -36,6 +37,7 @@ pub(crate) struct Output<S> {
     pub aside: Option<Vec<Record>>,
     functions: HashMap<Description, FunctionId>,
     pub sizes: HashMap<FunctionId, Size>,
+    pub naming: Naming,
     processes: u32,
 }
 
@@ -47,6 +49,7 @@ impl<S: Sink> Output<S> {
             aside: None,
             functions: HashMap::new(),
             sizes: HashMap::new(),
+            naming: Naming::default(),
             processes: 0,
         }
     }

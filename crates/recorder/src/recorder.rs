@@ -245,6 +245,7 @@ impl<S: Sink> Recorder<S> {
     pub fn unfinished(&mut self) -> Vec<Record> {
         // The second pass meets submissions whose ends the first one saw.
         (0..2).for_each(|_| self.drain());
+        self.out.await_stacks();
         self.out.aside = Some(Vec::new());
         for link in &mut self.links {
             link.report_unfinished(self.timeline.as_ref(), &mut self.out);
@@ -286,6 +287,7 @@ impl<S: Sink> Recorder<S> {
             }
             self.finish_link(link);
         }
+        self.out.finish_stacks();
         self.explain_emptiness();
         markers::explain_emptiness(&self.lines, self.attached, &mut self.out);
         self.out.write(&Record::End(End {
@@ -340,6 +342,7 @@ impl<S: Sink> Recorder<S> {
             _ => (self.pause * 2).clamp(BUSY_PAUSE, IDLE_PAUSE),
         };
 
+        self.out.write_stacks();
         if self.flushed.elapsed() >= FLUSH_INTERVAL {
             self.links
                 .iter_mut()

@@ -7,7 +7,7 @@ use wavetap_analysis::{self as analysis, Durations, KernelRow, Profile, short_na
 use wavetap_trace::{Definitions, ProcessKey};
 
 use crate::summary::{direction_name, operation_name};
-use crate::{advice, occupancy};
+use crate::{advice, occupancy, stacks};
 
 pub(crate) const SHORT_NAME_WIDTH: usize = 64;
 const CALLS_IN_A_GAP: usize = 5;
@@ -32,6 +32,8 @@ pub struct Document {
     pub memory: Vec<Memory>,
     pub ranges: Vec<Range>,
     pub gaps: Vec<Gap>,
+    pub frames: Vec<stacks::Frame>,
+    pub stacks: Vec<stacks::Stack>,
     pub lost: Vec<Lost>,
     pub notes: Vec<String>,
     pub warnings: Vec<String>,
@@ -199,6 +201,7 @@ impl Document {
         });
         let findings = profile.findings.iter();
         let notes = summary.notes().iter().map(|note| note.text.clone());
+        let (frames, stacks) = stacks::of(profile);
         Self {
             version: 1,
             trace: trace.into(),
@@ -217,6 +220,8 @@ impl Document {
             memory: memory.collect(),
             ranges: ranked_ranges(profile).into_iter().map(range).collect(),
             gaps: profile.gaps.iter().map(|each| gap(profile, each)).collect(),
+            frames,
+            stacks,
             lost: lost.collect(),
             notes: (notes.chain(advice::unattributed(profile)))
                 .chain(advice::remarks(profile))

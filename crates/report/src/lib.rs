@@ -9,6 +9,7 @@ pub mod document;
 mod occupancy;
 pub mod page;
 pub mod screen;
+pub mod stacks;
 pub mod summary;
 pub mod top;
 

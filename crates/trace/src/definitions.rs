@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::sync::OnceLock;
 
+use crate::Frame;
 use crate::model::*;
 
 /// The processes, threads, functions, agents and kernels of a trace.
@@ -21,6 +22,8 @@ pub struct Definitions {
     code_objects: BTreeMap<(ProcessKey, u32), CodeObject>,
     /// By process, stream and agent, each with all that was said of its subject.
     labels: BTreeMap<(ProcessKey, Option<u32>, Option<AgentId>), Label>,
+    frames: BTreeMap<u32, Frame>,
+    stacks: BTreeMap<(ProcessKey, u32), Vec<u32>>,
 }
 
 impl Definitions {
@@ -54,6 +57,13 @@ impl Definitions {
                 let known = self.labels.entry(subject).or_insert_with(|| label.clone());
                 known.name = label.name.clone().or(known.name.take());
                 known.device = label.device.or(known.device);
+            }
+            Record::Frame(frame) => {
+                self.frames.insert(frame.id, frame.clone());
+            }
+            Record::Stack(stack) => {
+                self.stacks
+                    .insert((stack.process, stack.id), stack.frames.clone());
             }
             _ => {}
         }
@@ -131,6 +141,15 @@ impl Definitions {
 
     pub fn code_objects(&self) -> impl Iterator<Item = &CodeObject> {
         self.code_objects.values()
+    }
+
+    pub fn frame(&self, id: u32) -> Option<&Frame> {
+        self.frames.get(&id)
+    }
+
+    /// The ids of a stack's frames, from the outermost.
+    pub fn stack(&self, process: ProcessKey, id: u32) -> Option<&[u32]> {
+        self.stacks.get(&(process, id)).map(Vec::as_slice)
     }
 
     /// The name that the program gave a stream.

@@ -44,7 +44,7 @@ impl Kernel {
     }
 }
 
-fn demangle(symbol: &str) -> Option<String> {
+pub(crate) fn demangle(symbol: &str) -> Option<String> {
     // Without the prefix, a kernel in C named `f` would be read as the type `float`.
     if !symbol.starts_with("_Z") || symbol.len() > MAX_SYMBOL_BYTES {
         return None;

@@ -17,6 +17,7 @@ mod model;
 mod printable;
 mod reader;
 mod rows;
+mod stacks;
 mod writer;
 
 pub use arguments::Argument;
@@ -28,4 +29,5 @@ pub use extras::{MAX_NAME_BYTES, MAX_VALUES};
 pub use model::*;
 pub use printable::printable;
 pub use reader::{Holds, Reader};
+pub use stacks::{Frame, Language, Stack};
 pub use writer::Writer;

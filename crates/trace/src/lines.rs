@@ -39,6 +39,8 @@ kinds! {
     "code_object" => CodeObject,
     "unload" => Unload,
     "label" => Label,
+    "frame" => Frame,
+    "stack" => Stack,
     "loss" => Loss,
     "note" => Note,
     "end" => End,

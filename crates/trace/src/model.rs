@@ -7,6 +7,8 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use crate::{Frame, Stack};
+
 /// One item of a trace.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Record {
@@ -19,6 +21,8 @@ pub enum Record {
     CodeObject(CodeObject),
     Unload(Unload),
     Label(Label),
+    Frame(Frame),
+    Stack(Stack),
     Call(Call),
     /// A call with the values of its arguments and result. It is one call, as [`Record::Call`] is.
     CallWithValues(Call, Vec<u64>),
@@ -274,6 +278,8 @@ pub struct Call {
     pub end: u64,
     /// It had not returned when the recording ended, which is then its `end`.
     pub unfinished: bool,
+    /// The id of its [`Stack`], or 0. A span has none.
+    pub stack: u32,
 }
 
 /// A named stretch of a program's time: a marker, a range, or an OpenMP construct.
@@ -351,6 +357,8 @@ pub struct Origin {
     /// nodes, from 1 in the order in which they reach the GPU. Otherwise 0.
     pub graph: u32,
     pub node: u32,
+    /// The id of the [`Stack`] that submitted it, or 0.
+    pub stack: u32,
 }
 
 /// When a piece of GPU work ran.

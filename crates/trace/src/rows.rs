@@ -3,13 +3,14 @@
 
 use crate::model::*;
 
-pub const CALL_COLUMNS: usize = 9;
-/// A span begins with the columns of a call.
+pub const CALL_COLUMNS: usize = 10;
 pub const SPAN_COLUMNS: usize = 11;
-pub const DISPATCH_COLUMNS: usize = 24;
-pub const COPY_COLUMNS: usize = 17;
-pub const ALLOCATION_COLUMNS: usize = 18;
-/// Dispatches, copies and allocations begin with the same columns.
+pub const DISPATCH_COLUMNS: usize = 25;
+pub const COPY_COLUMNS: usize = 18;
+pub const ALLOCATION_COLUMNS: usize = 19;
+/// Calls and spans begin with the same columns.
+const HOST_COLUMNS: usize = 9;
+/// So do dispatches, copies and allocations. Their own columns follow, and then the stack.
 const WORK_COLUMNS: usize = 12;
 
 /// Indexed by the number that stands for each in the file.
@@ -49,13 +50,14 @@ pub fn from_call(call: &Call, values: Option<&[u64]>) -> [u64; CALL_COLUMNS] {
         call.end.wrapping_sub(call.start),
         call.unfinished.into(),
         values.map_or(0, |values| values.len() as u64 + 1),
+        call.stack.into(),
     ]
 }
 
 /// How many values a call's or a span's row has, if it has any.
 #[inline]
 pub fn value_count(row: &[u64]) -> Option<u64> {
-    row[CALL_COLUMNS - 1].checked_sub(1)
+    row[HOST_COLUMNS - 1].checked_sub(1)
 }
 
 #[inline]
@@ -70,6 +72,7 @@ pub fn to_call(row: [u64; CALL_COLUMNS]) -> Call {
         duration,
         unfinished,
         _,
+        stack,
     ] = row;
     Call {
         process: ProcessKey(process as u32),
@@ -80,20 +83,25 @@ pub fn to_call(row: [u64; CALL_COLUMNS]) -> Call {
         start,
         end: start.wrapping_add(duration),
         unfinished: unfinished != 0,
+        stack: stack as u32,
     }
 }
 
 pub fn from_span(span: &Span, name: u64) -> [u64; SPAN_COLUMNS] {
     let mut row = [0; SPAN_COLUMNS];
     row[..CALL_COLUMNS].copy_from_slice(&from_call(&span.call, Some(&span.values)));
-    row[CALL_COLUMNS..].copy_from_slice(&[number_of(&SHAPES, span.shape), name]);
+    row[HOST_COLUMNS..].copy_from_slice(&[number_of(&SHAPES, span.shape), name]);
     row
 }
 
 pub fn to_span(row: [u64; SPAN_COLUMNS], names: &[String], values: Vec<u64>) -> Span {
-    let [call @ .., shape, name] = row;
+    let [call @ .., name] = row;
+    let [.., shape] = call;
     Span {
-        call: to_call(call),
+        call: Call {
+            stack: 0,
+            ..to_call(call)
+        },
         name: names.get(name as usize).cloned().unwrap_or_default(),
         shape: meaning_of(&SHAPES, shape),
         values,
@@ -150,7 +158,7 @@ pub fn from_dispatch(dispatch: &Dispatch) -> [u64; DISPATCH_COLUMNS] {
 
 pub fn to_dispatch(row: [u64; DISPATCH_COLUMNS]) -> Dispatch {
     let (origin, timing, own) = to_work(&row);
-    let [id, narrow @ ..]: [u64; DISPATCH_COLUMNS - WORK_COLUMNS] = own;
+    let [id, narrow @ ..]: [u64; 12] = own;
     let [kernel, agent, queue, gx, gy, gz, wx, wy, wz, lds, scratch] = narrow.map(|v| v as u32);
     Dispatch {
         origin,
@@ -220,7 +228,8 @@ fn from_work<const N: usize>(origin: &Origin, timing: Timing, own: &[u64]) -> [u
         origin.graph.into(),
         origin.node.into(),
     ]);
-    row[WORK_COLUMNS..].copy_from_slice(own);
+    row[WORK_COLUMNS..][..own.len()].copy_from_slice(own);
+    row[WORK_COLUMNS + own.len()] = origin.stack.into();
     row
 }
 
@@ -235,6 +244,7 @@ fn to_work<const OWN: usize>(row: &[u64]) -> (Origin, Timing, [u64; OWN]) {
         span: row[9],
         graph: row[10] as u32,
         node: row[11] as u32,
+        stack: row[WORK_COLUMNS + OWN] as u32,
     };
     let timing = match (row[6], row[7], row[7].checked_add(row[8])) {
         (UNFINISHED, ..) => Timing::Unfinished,

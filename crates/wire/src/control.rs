@@ -120,6 +120,8 @@ impl Sources {
     pub const OPENMP: Self = Self(1 << 13);
     /// The arguments and results of whichever calls are recorded.
     pub const ARGUMENTS: Self = Self(1 << 14);
+    /// The call stack of whichever launches, copies and waits are recorded.
+    pub const STACKS: Self = Self(1 << 15);
     /// The parts of [`Self::OPENMP`], each of which is recorded only if its bit is set too.
     pub const OPENMP_THREAD: Self = Self(1 << 24);
     pub const OPENMP_PARALLEL: Self = Self(1 << 25);
@@ -178,10 +180,11 @@ pub enum Lost {
     UnseenPackets,
     /// Queue packets in a format that the agent does not know.
     UnknownPackets,
+    Stacks,
 }
 
 impl Lost {
-    pub const ALL: [Self; 7] = [
+    pub const ALL: [Self; 8] = [
         Self::Calls,
         Self::Dispatches,
         Self::Copies,
@@ -189,5 +192,6 @@ impl Lost {
         Self::Allocations,
         Self::UnseenPackets,
         Self::UnknownPackets,
+        Self::Stacks,
     ];
 }

@@ -12,6 +12,7 @@ pub mod message;
 mod ring;
 mod running;
 mod selection;
+pub mod stack;
 pub mod tool;
 mod wait;
 

@@ -149,6 +149,19 @@ bodies! {
     /// the text, at `index` in its stack; or it popped the one at `index`, and has `left` open.
     41 RangeName { index: u32, left: u32, }
 
+    /// The text is the path of a file of host code. `role` is a [`Role`](crate::stack::Role).
+    48 Module { id: u32, role: u32, fingerprint: u64, }
+
+    /// The text is a function's name, a NUL, and its file.
+    49 PythonFrame { id: u32, line: u32, }
+
+    /// That many `native` [places](crate::stack::Place) follow, and then the ids of Python frames,
+    /// both from the innermost.
+    50 Stack { id: u32, native: u32, is_cut: u64, }
+
+    /// The stack of the call that the thread has just begun.
+    51 CallStack { correlation: u64, stack: u64, }
+
     /// A finished call. The values that its function's signature describes follow.
     13 CallWithValues { inner: InnerCall, }
 
@@ -222,6 +235,8 @@ pub struct Work {
     pub graph: u64,
     /// Its place among the work that the call has submitted, from 1.
     pub ordinal: u64,
+    /// The id of its [`Stack`], or 0.
+    pub stack: u64,
 }
 
 impl Work {

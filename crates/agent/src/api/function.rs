@@ -29,6 +29,8 @@ pub struct Function {
     pub source: Sources,
     /// It returns when GPU work has finished.
     pub waits: bool,
+    /// It launches, copies or waits, so `--stacks` wants to know who called it.
+    pub has_stack: bool,
     /// To this function, the null stream means the calling thread's own.
     per_thread_stream: bool,
     pub name: &'static CStr,
@@ -65,6 +67,12 @@ impl Function {
             waits: contains(name, "Synchronize")
                 || contains(name, "signal_wait")
                 || contains(name, "hipMemcpy") && !contains(name, "Async"),
+            has_stack: contains(name, "Synchronize")
+                || contains(name, "signal_wait")
+                || !contains(name, "Node")
+                    && (contains(name, "Launch")
+                        || contains(name, "Memcpy")
+                        || contains(name, "Memset")),
             per_thread_stream: contains(name, "_spt\0"),
             name: c_name,
             signature: "",

@@ -90,6 +90,16 @@ impl Library {
         (address != 0).then_some(address)
     }
 
+    /// The address of a symbol in the program's global scope. The loader keeps its object for good.
+    pub fn global(name: &CStr) -> Option<usize> {
+        // SAFETY: the name is NUL-terminated.
+        let address = unsafe { libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr()) } as usize;
+        if address == 0 {
+            forget_error();
+        }
+        (address != 0).then_some(address)
+    }
+
     /// Up to `limit` bytes of this object's code.
     pub fn code(&self, address: usize, limit: usize) -> &[u8] {
         let Some(segment) = self.segment(address, libc::PF_X | libc::PF_R) else {

@@ -64,6 +64,9 @@ impl Scope {
                 .outer
                 .set(Some(Outer::new(function, scope.correlation, stream))),
         }
+        if function.has_stack && outer.is_none() && thread.records(Sources::STACKS) {
+            thread.note_stack(function, scope.correlation, scope.recorded);
+        }
         if scope.recorded {
             scope.depth = thread.depth.replace(thread.depth.get().saturating_add(1));
             scope.start = thread.stamp();

@@ -7,6 +7,7 @@
 
 mod call;
 mod span;
+mod stack;
 
 use std::cell::Cell;
 use std::ffi::c_void;
@@ -93,6 +94,8 @@ struct Outer {
     graph: u64,
     /// How many dispatches and copies it has made.
     submitted: u64,
+    /// Its call stack, once that is taken.
+    stack: u32,
 }
 
 impl Outer {
@@ -104,6 +107,7 @@ impl Outer {
             stream,
             graph: 0,
             submitted: 0,
+            stack: 0,
         }
     }
 }
@@ -188,11 +192,15 @@ impl Thread {
         )
     }
 
-    /// As [`Thread::work`], and counts one piece of GPU work. Call it also for work that is not
-    /// recorded, so that a graph's nodes keep their numbers.
+    /// As [`Thread::work`] with the stack, and counts one piece of GPU work. Call it also for work that
+    /// is not recorded, so that a graph's nodes keep their numbers.
     #[inline]
     pub fn next_work(&self) -> Work {
-        let work = self.work();
+        let stack = self.stack().into();
+        let work = Work {
+            stack,
+            ..self.work()
+        };
         self.outer.set(self.outer.get().map(|outer| Outer {
             submitted: work.ordinal,
             ..outer

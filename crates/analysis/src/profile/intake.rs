@@ -15,6 +15,7 @@ use crate::gaps::Chunks;
 use crate::kernels::Role;
 use crate::places::{Gpus, Threads};
 use crate::ranges::{Ranges, Submitted};
+use crate::stacks::Stacks;
 use crate::work::{HostCall, Kind, Schedule, Work};
 use crate::{
     Calls, Durations, Filter, FilterError, Kernels, Lane, Subject, Summary, Thread, Timeline,
@@ -29,6 +30,7 @@ pub(super) struct Intake<'a> {
     pub calls: Calls,
     pub copies: BTreeMap<Direction, Durations>,
     pub ranges: Ranges,
+    pub stacks: Stacks,
     pub unattributed: u64,
     pub schedule: Schedule,
     pub chunks: Chunks,
@@ -70,6 +72,7 @@ impl<'a> Intake<'a> {
             calls: Calls::default(),
             copies: BTreeMap::new(),
             ranges: Ranges::default(),
+            stacks: Stacks::default(),
             unattributed: 0,
             schedule: Schedule::default(),
             chunks: Chunks::default(),
@@ -152,6 +155,7 @@ impl<'a> Intake<'a> {
             return false;
         }
         self.calls.count(row, call);
+        self.stacks.add_call(self.summary.definitions(), call);
         if let Some(timeline) = self.timeline.as_mut().filter(|_| call.ancestor == 0) {
             let (thread, depth) = (Thread { process, tid }, None);
             timeline.add(
@@ -220,6 +224,7 @@ impl<'a> Intake<'a> {
         self.place(work, gpu, origin, dispatch.timing, subject);
         if passes {
             self.kernels.count(row, registers, dispatch);
+            self.stacks.add_kernel(origin, row, dispatch.timing);
             self.attribute(work.thread, origin, dispatch.timing, Submitted::Kernel);
         }
         passes
@@ -248,6 +253,7 @@ impl<'a> Intake<'a> {
                 .entry(copy.direction)
                 .or_default()
                 .add(copy.timing);
+            self.stacks.add_copy(copy);
             let what = match copy.dispatch {
                 0 => Submitted::Copy,
                 _ => Submitted::CopyByKernel,

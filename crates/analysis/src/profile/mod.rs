@@ -19,8 +19,8 @@ use crate::gaps::Longest;
 use crate::places::Gpus;
 use crate::usage::Meter;
 use crate::{
-    Calls, Durations, Filter, FilterError, Finding, Gap, Gpu, Kernels, Lane, RangeRow, Subject,
-    Summary, Timeline, Usage,
+    Calls, Durations, Filter, FilterError, Finding, Gap, Gpu, Kernels, Lane, RangeRow, StackRow,
+    Subject, Summary, Timeline, Usage,
 };
 
 #[derive(Clone, Debug, Default)]
@@ -43,6 +43,8 @@ pub struct Profile {
     pub copies: BTreeMap<Direction, Durations>,
     /// In order of first sight.
     pub ranges: Vec<RangeRow>,
+    /// The most GPU time first.
+    pub stacks: Vec<StackRow>,
     /// GPU work that belongs to no range because the trace does not say when it was submitted.
     pub unattributed: u64,
     /// When the recording began, and the stretch that the wall time covers.
@@ -111,7 +113,7 @@ fn prepare<R: Read>(reader: Reader<R>, options: &Options) -> Result<Intake<'_>, 
                 selector.see_span(&definitions, &span)?;
             }
             Record::Recording(recording) => selector.set_origin(recording.start),
-            Record::Kernel(_) => {}
+            Record::Kernel(_) | Record::Frame(_) | Record::Stack(_) => {}
             other => definitions.add(&other),
         }
     }
@@ -156,6 +158,7 @@ fn conclude(intake: Intake, options: &Options) -> Result<Profile, ProfileError> 
     let ranges = intake.ranges.finish(threads.len(), has_kernels, draw);
     timeline.iter_mut().for_each(Timeline::finish);
     Ok(Profile {
+        stacks: intake.stacks.finish(intake.summary.definitions()),
         summary: intake.summary,
         kernels: intake.kernels,
         calls: intake.calls,

@@ -162,6 +162,7 @@ fn owner_of(record: &Record) -> Option<Owner> {
         Record::Thread(thread) => (thread.process, None),
         Record::Agent(agent) => (agent.process, None),
         Record::Label(label) => (label.process, None),
+        Record::Stack(stack) => (stack.process, None),
         Record::Note(note) => (note.process?, None),
         Record::Kernel(kernel) => (kernel.process, Some(kernel.code_object)),
         Record::CodeObject(object) => (object.process, Some(object.id)),

@@ -29,6 +29,7 @@ mod roctx;
 mod sim;
 mod sim_device;
 mod sim_strict;
+mod stacks;
 mod switching;
 mod tool_api;
 mod top;

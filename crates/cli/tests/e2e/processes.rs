@@ -25,7 +25,7 @@ pub fn workload_library() -> PathBuf {
 }
 
 /// Whether the machine's Python can load the runtime. Says so if not.
-fn python_can_load_hip() -> bool {
+pub fn python_can_load_hip() -> bool {
     let can = Toolchain::get().loader_flags().is_empty();
     if !can {
         say("skipped Python: this ROCm needs a newer C library than the machine's Python has");

@@ -161,7 +161,7 @@ fn entries(dir: &Path, prefix: &str) -> Vec<PathBuf> {
     paths
 }
 
-fn conda_program() -> Option<PathBuf> {
+pub(crate) fn conda_program() -> Option<PathBuf> {
     ["micromamba", "mamba", "conda"]
         .into_iter()
         .find_map(find_program)

@@ -1,7 +1,7 @@
 //! A ROCm runtime, and a compiler that builds programs for it.
 
 mod experimental;
-mod locate;
+pub(crate) mod locate;
 mod openmp;
 
 use std::fmt;

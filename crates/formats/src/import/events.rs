@@ -243,6 +243,7 @@ fn host_record(item: &Item, spill: &mut Spill) -> io::Result<Record> {
         start: item.start,
         end: item.end,
         unfinished: own[2] != 0,
+        stack: 0,
     };
     Ok(match item.class {
         class::CALL if values.is_empty() => Record::Call(call),
@@ -282,6 +283,7 @@ fn work_record(item: &Item, body: &[u64]) -> Record {
         span: 0,
         graph: shared[2] as u32,
         node: shared[3] as u32,
+        stack: 0,
     };
     match item.class {
         class::DISPATCH => Record::Dispatch(Dispatch {

@@ -123,6 +123,7 @@ impl<'a> Sink<'a> {
         self.note_times(&common);
         self.numbered_calls += u64::from(common.correlation == 0);
         let call = Call {
+            stack: 0,
             process: common.process,
             tid: common.tid,
             function,

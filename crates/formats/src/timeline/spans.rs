@@ -175,6 +175,7 @@ impl Item {
             start: self.start,
             end: self.end,
             unfinished: self.unfinished != 0,
+            stack: 0,
         }
     }
 }

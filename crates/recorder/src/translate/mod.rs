@@ -20,6 +20,7 @@ use self::names::Names;
 pub use self::signature::parameters;
 use self::spans::Spans;
 use crate::output::{Output, Sink};
+use crate::stacks::Stacks;
 use crate::timeline::Timeline;
 
 /// The most dispatches and copies that can await their end. Beyond it they are reported as untimed.
@@ -74,6 +75,7 @@ pub struct Translator {
     ended: HashMap<u64, Outcome>,
     spans: Spans,
     names: Names,
+    stacks: Stacks,
     notes: usize,
 }
 
@@ -86,6 +88,7 @@ impl Translator {
             ended: HashMap::new(),
             spans: Spans::default(),
             names: Names::default(),
+            stacks: Stacks::default(),
             notes: 0,
         }
     }
@@ -196,6 +199,11 @@ impl Translator {
             start,
             end: clocks.time(call.end).max(start),
             unfinished: false,
+            stack: if ancestor == 0 {
+                self.stacks.of(header.tid(), call.correlation)
+            } else {
+                0
+            },
         })
     }
 
@@ -328,6 +336,9 @@ impl Translator {
                 );
             }
             message::Note::KIND => {}
+            kind if Stacks::KINDS.contains(&kind) => {
+                self.stacks.add(self.key, message, &out.naming)?
+            }
             _ => self.catalogue.define(message, clocks, out)?,
         }
         Ok(())
@@ -386,6 +397,7 @@ impl Translator {
             span: work.span,
             graph,
             node: if graph == 0 { 0 } else { work.ordinal as u32 },
+            stack: work.stack as u32,
         }
     }
 

@@ -24,6 +24,8 @@ const SECTIONS: &[fn(&View) -> String] = &[
     tables::collectives,
     tables::ranges,
     tables::constructs,
+    crate::stacks::gpu_table,
+    crate::stacks::wait_table,
     tables::copies,
     |view| summary::memory_table(&view.profile.summary.allocations()),
     tables::gaps,

@@ -24,6 +24,7 @@ fn event() -> impl Strategy<Value = Record> {
             span: wide[17],
             graph: narrow[18],
             node: narrow[19],
+            stack: narrow[16],
         };
         let timing = match timing {
             0 => Timing::Timed {
@@ -42,6 +43,7 @@ fn event() -> impl Strategy<Value = Record> {
             start,
             end,
             unfinished: narrow[7] % 2 == 0,
+            stack: if kind == 3 { 0 } else { narrow[16] },
         };
         let values = wide[..narrow[8] as usize % 20].to_vec();
         match kind {

@@ -51,6 +51,7 @@ pub fn records() -> Vec<Record> {
             start,
             end,
             unfinished: false,
+            stack: 0,
         }
     };
     let parameter = |name: &str, c_type: &str, format, count| Parameter {
@@ -69,6 +70,7 @@ pub fn records() -> Vec<Record> {
         span: 4,
         graph: 6,
         node: 7,
+        stack: 0,
     };
     let timed = |start, end| Timing::Timed {
         start: T + start,
@@ -244,7 +246,7 @@ fn values_are_shown_by_their_parameters() {
 
 #[test]
 fn what_a_later_version_adds_is_skipped() {
-    let lines = "stack {\"frames\":[1]}\nnote {\"text\":\"hi\",\"process\":null,\"level\":[2]}\n";
+    let lines = "future {\"frames\":[1]}\nnote {\"text\":\"hi\",\"process\":null,\"level\":[2]}\n";
     // Tag, length, values. Column 99 is unknown; the start is 64 and then 63; others are absent.
     let calls = [99, 3, 0xff, 0xff, 0xff, 6, 3, 0x80, 0x01, 1, 7, 2, 10, 0];
     // A timing and a direction that have no meaning yet.
