@@ -40,6 +40,7 @@ pub fn test() -> Result<()> {
         "clippy --workspace --all-targets --locked -- -D warnings",
     ))?;
     lint_python()?;
+    crate::licences::audit()?;
     codegen::check()?;
     cargo_test(toolchain, &[])?;
     say("all checks passed");

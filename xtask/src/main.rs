@@ -5,7 +5,9 @@ mod cargo;
 mod checks;
 mod codegen;
 mod demo;
+mod dist;
 mod gpu;
+mod licences;
 
 use std::panic;
 use std::process::ExitCode;
@@ -21,6 +23,8 @@ enum Task {
     Test,
     /// Run the long tests, and the end-to-end tests on the distribution's ROCm
     Soak,
+    /// Build the tarball and the wheel, for glibc 2.28, into target/dist
+    Dist,
     /// Measure what tracing costs
     Bench(bench::Options),
     /// Regenerate a committed table, or check them all
@@ -43,6 +47,7 @@ fn main() -> ExitCode {
         Task::Demo => demo::run(),
         Task::Test => checks::test(),
         Task::Soak => checks::soak(),
+        Task::Dist => dist::run(),
         Task::Bench(options) => bench::run(options),
         Task::Codegen(options) => codegen::run(options),
     });

@@ -44,13 +44,14 @@ extern "C" fn constructor() {
         }
         notice::listen();
         crate::openmp::prepare();
-        if hip::is_loaded() || Roctx::is_loaded() {
+        if hip::is_loaded() || Roctx::is_loaded() || crate::mpi::Mpi::is_loaded() {
             let process = process::get();
             service::look_for_recorder(process);
             if let Some(session) = process.sessions.current() {
                 process.stacks.start(process, &session);
                 process.hip.start(process, &session);
                 process.rccl.start(process, &session);
+                process.mpi.start(process, &session);
                 process.roctx.start(process, &session);
             }
         }

@@ -16,6 +16,7 @@ mod hip;
 mod hsa;
 mod link;
 mod markers;
+mod mpi;
 mod openmp;
 mod process;
 mod rccl;

@@ -29,6 +29,7 @@ pub struct Process {
     pub stacks: crate::stacks::Watcher,
     pub roctx: markers::Roctx,
     pub rccl: rccl::Rccl,
+    pub mpi: crate::mpi::Mpi,
     pub hip: hip::Hip,
     pub hsa: hsa::Hsa,
     pub openmp: crate::openmp::OpenMp,

@@ -47,13 +47,14 @@ pub trait Runtime {
     fn release_imports(&self, _process: &Process) {}
 }
 
-fn runtimes(process: &Process) -> [&dyn Runtime; 7] {
+fn runtimes(process: &Process) -> [&dyn Runtime; 8] {
     [
         &process.stacks,
         &process.hip,
         &process.hsa,
         &process.openmp,
         &process.rccl,
+        &process.mpi,
         &process.roctx,
         &markers::Kokkos,
     ]

@@ -150,6 +150,11 @@ impl KernelRow {
     }
 }
 
+/// Whether a kernel of this name is one of RCCL's.
+pub fn is_collective(name: &str) -> bool {
+    role_of(name) == Role::Collective
+}
+
 fn role_of(name: &str) -> Role {
     const PREFIXES: [(&str, Role); 5] = [
         ("__amd_rocclr_copy", Role::Copy),

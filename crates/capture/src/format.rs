@@ -4,7 +4,7 @@ use std::fmt;
 use std::path::PathBuf;
 use std::str::FromStr;
 
-use wavetap_formats::{ExportOptions, Source, chrome, csv, json, otf2, pftrace, rocpd};
+use wavetap_formats::{ExportOptions, Source, chrome, csv, json, otf2, parquet, pftrace, rocpd};
 
 use crate::{Error, Place};
 
@@ -17,16 +17,18 @@ pub enum Format {
     Json,
     Rocpd,
     Otf2,
+    Parquet,
 }
 
 /// In the order of [`Format`]: its name as an option's value, and in a sentence.
-const FORMATS: [(Format, &str, &str); 6] = [
+const FORMATS: [(Format, &str, &str); 7] = [
     (Format::Csv, "csv", "CSV"),
     (Format::Pftrace, "pftrace", "Perfetto"),
     (Format::Chrome, "chrome", "Chrome"),
     (Format::Json, "json", "JSON"),
     (Format::Rocpd, "rocpd", "rocpd"),
     (Format::Otf2, "otf2", "OTF2"),
+    (Format::Parquet, "parquet", "Parquet"),
 ];
 
 impl FromStr for Format {
@@ -96,6 +98,7 @@ impl Format {
             Self::Json => json::write(source, &path, prefix, options)?,
             Self::Rocpd => rocpd::write(source, &path, prefix, options)?,
             Self::Otf2 => Vec::from_iter(otf2::write(source, &path, prefix, options)?),
+            Self::Parquet => vec![parquet::write(source, &path, prefix, options)?],
             Self::Chrome => vec![chrome::write(source, &path, prefix, options)?],
         })
     }

@@ -18,11 +18,11 @@ use crate::summary::{self, text::printable};
 #[derive(clap::Args)]
 #[command(override_usage = "wavetap export <TRACE>... -f <FORMAT>... [-d <DIR>] [-o <PREFIX>]")]
 pub struct Args {
-    /// Traces of wavetap, rocprofv3 or rocprof
+    /// Traces of wavetap, rocprofv3 or rocprof, or folders of ranks, which are merged
     #[arg(value_name = "TRACE")]
     traces: Vec<PathBuf>,
 
-    /// The formats to write: csv, pftrace, json, rocpd, otf2, chrome, rocprof
+    /// The formats to write: csv, pftrace, json, rocpd, otf2, chrome, parquet, rocprof
     #[arg(
         short = 'f',
         long = "output-format",
@@ -103,7 +103,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         }
         write(&source, &outputs, &place)?;
         say(&summary::caveats(source.summary()));
-        if source.is_imported() {
+        if source.is_imported() || source.job().is_some() {
             say(&summary::notes(source.summary(), usize::MAX));
         }
     }

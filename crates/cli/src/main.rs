@@ -55,15 +55,17 @@ enum Command {
     View(view::Args),
     /// Run a program on the virtual GPU, with no profiler
     Sim(sim::Args),
-    /// Write the C libraries and headers for tools, and links named as AMD's commands
+    /// Write the C libraries, links named as AMD's commands, shell completions and man pages
     Setup(setup::Args),
-    /// Check that this machine can record, attach and export
+    /// Check that this machine, or a process, can be profiled
     Doctor(doctor::Args),
 }
 
 fn main() -> ExitCode {
     let words = Vec::from_iter(std::env::args_os());
-    if let Some(code) = compat::run_if_named(&words) {
+    if let Some(code) =
+        compat::run_if_named(&words).or_else(|| doctor::subject::run_if_named(&words))
+    {
         return code;
     }
     let cli = Cli::try_parse_from(tracing::join_boolean_values(words.iter().cloned()))

@@ -17,7 +17,7 @@ const MAX_GAPS: usize = 100;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Traces of wavetap, rocprofv3 or rocprof; each gets a report of its own
+    /// Traces of wavetap, rocprofv3 or rocprof, or folders of ranks; each gets a report of its own
     #[arg(value_name = "TRACE", required = true)]
     traces: Vec<PathBuf>,
     /// Write one page that needs no network: utilization, a timeline, tables and histograms

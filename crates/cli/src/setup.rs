@@ -1,4 +1,4 @@
-//! `wavetap setup`: writes what tools build against, and links named as AMD's commands.
+//! `wavetap setup`: writes what tools build against, links named as AMD's commands, and the manual.
 
 use std::fs;
 use std::io::{self, Write};
@@ -7,6 +7,8 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, anyhow, bail};
+use clap::CommandFactory;
+use clap_complete::Shell;
 use wavetap_embed::Library;
 
 use crate::summary::text::printable;
@@ -14,7 +16,7 @@ use crate::{compat, say};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The folder to write bin/, include/ and lib/ in, which is created if it is missing
+    /// The folder to write bin/, include/, lib/ and share/ in, which is created if it is missing
     #[arg(value_name = "DIR")]
     folder: PathBuf,
 }
@@ -115,7 +117,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     }
     let shown = printable(prefix);
     say(&format!(
-        "Wrote bin/, include/ and lib/ in {shown}. To use them:\n  export PATH={shown}/bin:$PATH\n  export PKG_CONFIG_PATH={shown}/lib/pkgconfig\n"
+        "Wrote bin/, include/, lib/ and share/ in {shown}. To use them:\n  export PATH={shown}/bin:$PATH\n  export PKG_CONFIG_PATH={shown}/lib/pkgconfig\n"
     ));
     Ok(ExitCode::SUCCESS)
 }
@@ -129,6 +131,7 @@ fn entries(prefix: &str) -> anyhow::Result<Vec<(String, Content)>> {
         )
     });
     let mut entries: Vec<_> = links.collect();
+    entries.extend(manual()?);
     for Package {
         name,
         version,
@@ -160,6 +163,30 @@ fn entries(prefix: &str) -> anyhow::Result<Vec<(String, Content)>> {
                 Content::File(text.as_bytes().into()),
             )
         }));
+    }
+    Ok(entries)
+}
+
+/// Completions and man pages, where bash and `man` look for those of a `bin` on the `PATH`.
+fn manual() -> io::Result<Vec<(String, Content)>> {
+    let mut wavetap = crate::Cli::command().disable_help_subcommand(true);
+    let mut entries = Vec::new();
+    for (shell, path) in [
+        (Shell::Bash, "bash-completion/completions/wavetap"),
+        (Shell::Fish, "fish/vendor_completions.d/wavetap.fish"),
+        (Shell::Zsh, "zsh/site-functions/_wavetap"),
+    ] {
+        let mut script = Vec::new();
+        clap_complete::generate(shell, &mut wavetap, "wavetap", &mut script);
+        entries.push((format!("share/{path}"), Content::File(script)));
+    }
+    for command in wavetap.get_subcommands().chain([&wavetap]) {
+        let (page, mut text) = (clap_mangen::Man::new(command.clone()), Vec::new());
+        page.render(&mut text)?;
+        entries.push((
+            format!("share/man/man1/{}", page.get_filename()),
+            Content::File(text),
+        ));
     }
     Ok(entries)
 }

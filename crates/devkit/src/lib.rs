@@ -27,8 +27,8 @@ pub use debian::debian_package;
 pub use gpu::real_gpu;
 pub use install::{system_packages, system_program};
 pub use paths::{find_program, rocprof_sample, target_dir, workspace_root};
-pub use python::{PythonEnv, python_env, python_release};
-pub use toolchain::{OpenMp, Route, Toolchain, Version};
+pub use python::{PythonEnv, python_env, python_release, table_readers};
+pub use toolchain::{OpenMp, Route, Toolchain, Version, conda_install};
 
 use std::io::Write;
 

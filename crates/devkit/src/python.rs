@@ -31,29 +31,32 @@ pub fn python_env(packages: &[&str]) -> PythonEnv {
     or_panic(set_up(packages))
 }
 
+/// The environment with DuckDB, pandas, Polars and Arrow.
+pub fn table_readers() -> PythonEnv {
+    python_env(&[
+        "duckdb==2.0.1",
+        "pandas==3.1.2",
+        "polars==2.2.0",
+        "pyarrow==27.0.0",
+    ])
+}
+
 /// The interpreter of one release, such as `3.9`, from conda-forge. Without conda it says so.
 pub fn python_release(version: &str) -> Option<PathBuf> {
-    let Some(conda) = crate::toolchain::locate::conda_program() else {
+    if crate::toolchain::locate::conda_program().is_none() {
         say(format_args!(
             "skipped Python {version}: none of micromamba, mamba and conda is on PATH"
         ));
         return None;
-    };
-    let env = PythonEnv {
-        dir: or_panic(cache_dir()).join(format!("cpython-{version}")),
-    };
-    or_panic(fill_once(&env.dir, "bin/python", || {
-        say(format_args!(
-            "installing Python {version} from conda-forge into {}",
-            env.dir.display()
-        ));
-        let mut create = Command::new(&conda);
-        create
-            .args(["create", "--yes", "--quiet", "--prefix"])
-            .arg(&env.dir);
-        create.args(["--override-channels", "--channel", "conda-forge"]);
-        output_of(create.arg(format!("python={version}"))).map(drop)
-    }));
+    }
+    let (folder, package) = (format!("cpython-{version}"), format!("python={version}"));
+    let dir = or_panic(crate::conda_install(
+        &folder,
+        &[&package],
+        "bin/python",
+        &package,
+    ));
+    let env = PythonEnv { dir };
     Some(env.python())
 }
 

@@ -10,7 +10,9 @@ mod names;
 mod numbers;
 mod options;
 pub mod otf2;
+pub mod parquet;
 pub mod pftrace;
+mod ranks;
 pub mod rocpd;
 #[cfg(test)]
 mod samples;

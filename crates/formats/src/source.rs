@@ -2,11 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::path::Path;
+use std::sync::Arc;
 
 use wavetap_analysis::Summary;
+use wavetap_analysis::job::Job;
 use wavetap_trace::{ProcessKey, ReadError, Record, Warning};
 
-use crate::{ExportError, Trace, import};
+use crate::{ExportError, Trace, import, ranks};
 
 /// A trace file, with what a first pass over it found.
 pub struct Source {
@@ -25,7 +27,10 @@ impl Source {
         {
             return Err(ExportError::NotAFile { path: path.into() });
         }
-        let trace = Trace::open(path)?;
+        Self::of(Trace::open(path)?)
+    }
+
+    fn of(trace: Trace) -> Result<Self, ExportError> {
         let mut reader = trace.records()?;
         let mut summary = Summary::new();
         let mut records = 0;
@@ -53,6 +58,20 @@ impl Source {
             true => import::by_format(path).map_err(ExportError::from)?,
             false => Default::default(),
         };
+        // Traces that are not of one job are still worth a query, each on its own clock.
+        let job = (groups[0].len() > 1)
+            .then(|| ranks::find(path).ok()?)
+            .flatten();
+        if let Some(job) =
+            job.filter(|job| job.size.is_some() && job.files.len() == groups[0].len())
+        {
+            let job = Arc::new(job);
+            for (index, file) in job.files.iter().enumerate() {
+                let trace = Trace::of_ranks(job.clone(), index..index + 1, &file.path);
+                visit(&file.path, Self::of(trace.map_err(ExportError::from)?)?)?;
+            }
+            return Ok(groups[1..].iter().map(Vec::len).sum());
+        }
         for (index, files) in groups.iter().enumerate().take(groups.len() - 1) {
             let mut found = false;
             for file in files {
@@ -96,6 +115,11 @@ impl Source {
     /// Whether another profiler wrote it. Its notes then say what was not imported.
     pub fn is_imported(&self) -> bool {
         self.trace.is_imported()
+    }
+
+    /// The ranks that it was merged from, if it is a folder of them.
+    pub fn job(&self) -> Option<&Job> {
+        self.trace.job().map(|job| &**job)
     }
 
     pub fn warnings(&self) -> &[Warning] {

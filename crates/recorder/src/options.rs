@@ -53,6 +53,7 @@ pub enum Source {
     Markers,
     Kokkos,
     Rccl,
+    Mpi,
     OpenMp,
     /// Narrows [`Source::OpenMp`] to the parts that are named so.
     OnlyOpenMp(crate::OpenMpPart),
@@ -82,6 +83,7 @@ const SOURCES: &[(Source, Sources, &str)] = &[
     (Source::Markers, Sources::MARKERS, domain::MARKER),
     (Source::Kokkos, Sources::KOKKOS, "kokkos"),
     (Source::Rccl, Sources::RCCL, domain::RCCL),
+    (Source::Mpi, Sources::MPI, domain::MPI),
     (Source::OpenMp, Sources::OPENMP, domain::OPENMP),
     (Source::Arguments, Sources::ARGUMENTS, "argument"),
     (Source::Stacks, Sources::STACKS, "stack"),

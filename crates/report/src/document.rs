@@ -24,6 +24,7 @@ pub struct Document {
     pub start_ns: u64,
     pub wall_ns: u64,
     pub processes: Vec<Process>,
+    pub job: Option<crate::ranks::Job>,
     pub gpus: Vec<Gpu>,
     pub findings: Vec<Finding>,
     pub kernels: Vec<Kernel>,
@@ -212,6 +213,9 @@ impl Document {
             start_ns: profile.window.start.saturating_sub(profile.origin),
             wall_ns: profile.window.end - profile.window.start,
             processes: processes.collect(),
+            job: (profile.job.as_deref())
+                .filter(|_| !profile.is_filtered)
+                .map(crate::ranks::Job::of),
             gpus: gpus(profile),
             findings: Vec::from_iter(findings.map(|found| advice::finding(profile, found))),
             kernels: kernels.map(|row| kernel(definitions, row)).collect(),

@@ -24,13 +24,14 @@ Nothing has been compared with a real GPU. Each test runs at every SIMD level th
 | --- | --- |
 | Those that the compiler emits for the kernels in `crates/sim/tests/kernels` | The same source compiled for the host |
 | Every `v_mfma` and `v_smfmac` | NumPy's matrix product |
+| Which lane holds which element in 33 matrix products, 2 of them scaled, and in 3 transposing loads | NumPy's answers to the kernels that Triton lays out |
 | Conversions of bf16 and of the 8-, 6- and 4-bit formats | `ml_dtypes` |
 | Rounding modes | The host's floating-point unit |
 
 The following rest on the text of AMD's ISA guides alone. Their tests, in `crates/sim/tests/registers`, restate
 that text in NumPy, so they would share a misreading:
 
-- Which lane holds which element of a matrix, and what `cbsz`, `abid`, `blgp` and the scales select.
+- Which lane holds which element in the other matrix products, and what `cbsz`, `abid` and `blgp` broadcast.
 - Which bytes a conversion reads and writes, stochastic rounding, `FP16_OVFL` and `DX10_CLAMP`.
 - Swizzled and typed buffers, their limits, loads to LDS, and scalar stores and atomics.
 - The LDS instructions that append, exchange twice, wrap, add the lane's number or transpose. For
@@ -41,12 +42,13 @@ that text in NumPy, so they would share a misreading:
 
 | Subject | The virtual GPU |
 | --- | --- |
-| Timing | Is not modelled. Loads complete at once, so a missing `s_waitcnt` or `s_nop` goes unnoticed |
+| Timing | Is not modelled. Loads complete at once, so only [strict mode](strict-mode.md) notices a missing `s_waitcnt` or `s_nop` |
 | Approximate maths | `v_rcp`, `v_rsq`, `v_sqrt`, `v_exp`, `v_log`, `v_sin` and `v_cos` use the host's arithmetic. The last bits can differ, as can the payload of a NaN |
 | Floating-point modes | Follows the rounding and denormal modes of `MODE`. Approximate maths and dot products always round to nearest, and atomics also keep denormals. It always behaves as with `IEEE` set, except that `omod` applies |
 | Matrix products | Add one product at a time in order of k, rounding each sum to the result's type. Hardware groups them differently, so the last bits can differ |
 | LDS and private memory | An access beyond the dispatch's size faults. Sizes are first rounded up to 512 bytes of LDS and 16 bytes for each work-item |
-| Limits | 1,024 work-items and 64 KiB of LDS for a workgroup; 128 KiB of private memory for a work-item |
+| Limits | 1,024 work-items and 64 KiB of LDS for a workgroup, or 160 KiB on gfx950; 128 KiB of private memory for a work-item |
+| A buffer's limit | Counts the instruction's scalar offset. AMD's guides leave it out, but rocBLAS's kernels rely on it |
 | Hardware registers | `s_getreg_b32` reads `MODE`, `STATUS`, `TRAPSTS`, `SH_MEM_BASES`, `HW_ID` and `XCC_ID`. `s_setreg` writes `MODE` and `TRAPSTS`, where no exception is ever recorded. `HW_ID` deals workgroups to four shader engines in turn, and their waves to four SIMDs; `XCC_ID` is 0 |
 | Code that changes | Is not seen by a dispatch in flight, even after `s_icache_inv` |
 | Messages and traps | `s_sendmsg` sends `MSG_INTERRUPT`. Every `s_trap` is a fault |

@@ -163,6 +163,8 @@ pub mod domain {
     pub const HSA_IMAGE: &str = "hsa-image";
     pub const HSA_FINALIZER: &str = "hsa-finalizer";
     pub const RCCL: &str = "rccl";
+    /// Blocking collectives, each with the number of `ranks` in its communicator.
+    pub const MPI: &str = "mpi";
     /// Spans of `roctxMarkA`, `roctxThreadRangeA` and `roctxProcessRangeA`, and calls of the other
     /// ROCTx functions. Kokkos regions are ranges here too, under functions named `kokkos*`.
     pub const MARKER: &str = "marker";

@@ -120,6 +120,7 @@ impl Sources {
     pub const OPENMP: Self = Self(1 << 13);
     /// The arguments and results of whichever calls are recorded.
     pub const ARGUMENTS: Self = Self(1 << 14);
+    pub const MPI: Self = Self(1 << 23);
     /// The call stack of whichever launches, copies and waits are recorded.
     pub const STACKS: Self = Self(1 << 15);
     /// The parts of [`Self::OPENMP`], each of which is recorded only if its bit is set too.

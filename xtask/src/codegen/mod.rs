@@ -4,6 +4,7 @@
 
 mod api;
 mod opcodes;
+mod self_test;
 
 use std::path::PathBuf;
 
@@ -30,17 +31,21 @@ enum Generator {
     },
     /// The table of GPU opcodes, and docs/instructions.md
     Opcodes,
+    /// The kernel of `wavetap doctor --self-test`
+    SelfTest,
 }
 
 pub fn run(options: Options) -> Result<()> {
     match options.generator {
         Some(Generator::Api { include }) => api::generate(&include),
         Some(Generator::Opcodes) => opcodes::generate(),
+        Some(Generator::SelfTest) => self_test::generate(),
         None => check(),
     }
 }
 
 pub fn check() -> Result<()> {
     api::check()?;
+    self_test::check()?;
     opcodes::check()
 }

@@ -21,6 +21,7 @@ pub enum Domain {
     Kokkos,
     Rccl,
     OpenMp,
+    Mpi,
 }
 
 /// It holds no lock, and a forked child rightly inherits it along with the hooks themselves.
@@ -62,6 +63,7 @@ impl Function {
                 Domain::Marker => Sources::MARKERS,
                 Domain::Kokkos => Sources::KOKKOS,
                 Domain::Rccl => Sources::RCCL,
+                Domain::Mpi => Sources::MPI,
                 Domain::OpenMp => Sources::OPENMP,
             },
             waits: contains(name, "Synchronize")

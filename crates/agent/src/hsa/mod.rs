@@ -41,9 +41,13 @@ use crate::thread::{self, Thread};
 
 const LIBRARY: &str = "libhsa-runtime64";
 
+/// The name under which `wavetap doctor` runs its own program, which is no library.
+const SELF_TEST: &str = "wavetap-self-test";
+
 /// Producers that write where `hsa_queue_add_write_index` tells them to, and so can be gated. One
 /// that read the index, wrote there and added afterwards would hang behind a gate.
-const KNOWN_PRODUCERS: [&str; 4] = [
+const KNOWN_PRODUCERS: [&str; 5] = [
+    SELF_TEST,
     "libamdhip64",
     "libamdocl64",
     "libomptarget.rtl.amdgpu",
@@ -313,13 +317,23 @@ impl Hsa {
 
     fn find_producers(&self) {
         for (name, [start, end]) in KNOWN_PRODUCERS.iter().zip(&self.producers) {
-            let code = Library::find(name)
+            let code = find_producer(name)
                 .and_then(|library| library.main_code())
                 .unwrap_or(0..0);
             start.store(code.start, Relaxed);
             end.store(code.end, Relaxed);
         }
     }
+}
+
+fn find_producer(name: &str) -> Option<Library> {
+    if name != SELF_TEST {
+        return Library::find(name);
+    }
+    let command = std::fs::read("/proc/self/cmdline").ok()?;
+    let program = command.split(|&byte| byte == 0).next()?;
+    let is_self_test = program.ends_with(SELF_TEST.as_bytes());
+    is_self_test.then(|| Library::each(<[u8]>::is_empty).next())?
 }
 
 static UNREACHABLE_HOOK: AtomicBool = AtomicBool::new(false);

@@ -20,6 +20,7 @@ const RUNTIMES: &[&str] = &[
     "libroctx64",
     "librocprofiler-sdk-roctx",
     "librccl",
+    "libmpi",
 ];
 
 static LISTENING: AtomicBool = AtomicBool::new(false);

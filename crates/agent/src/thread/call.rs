@@ -84,6 +84,17 @@ impl Scope {
         scope
     }
 
+    pub fn is_recorded(&self) -> bool {
+        self.recorded
+    }
+
+    /// Lets the calls inside this one, and their GPU work, count as if it were not there.
+    pub fn disown_inner_calls(&self) {
+        if let Some(thread) = self.thread.filter(|_| self.ancestor == 0) {
+            thread.outer.set(None);
+        }
+    }
+
     /// Whether to end the call with [`Scope::finish_with`].
     #[inline(always)]
     pub fn wants_values(&self) -> bool {

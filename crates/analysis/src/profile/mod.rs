@@ -9,6 +9,7 @@ mod intake;
 use std::collections::BTreeMap;
 use std::io::{self, Read};
 use std::ops::Range;
+use std::sync::Arc;
 
 use wavetap_trace::{Definitions, Direction, Holds, ReadError, Reader, Record, Shape, Warning};
 
@@ -16,6 +17,7 @@ use self::intake::Intake;
 use crate::filter::Selector;
 use crate::findings::{self, Watch};
 use crate::gaps::Longest;
+use crate::job::Job;
 use crate::places::Gpus;
 use crate::usage::Meter;
 use crate::{
@@ -56,6 +58,9 @@ pub struct Profile {
     pub findings: Vec<Finding>,
     pub timeline: Option<Timeline>,
     pub warnings: Vec<Warning>,
+    /// The ranks that the trace was merged from, which the caller knows. No filter applies to them.
+    pub job: Option<Arc<Job>>,
+    pub is_filtered: bool,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -172,5 +177,7 @@ fn conclude(intake: Intake, options: &Options) -> Result<Profile, ProfileError> 
         findings: findings::conclude(&mut watches),
         timeline,
         warnings: Vec::new(),
+        job: None,
+        is_filtered: options.filter != Filter::default(),
     })
 }

@@ -92,10 +92,14 @@ impl View {
 
 pub fn profile(path: &Path, options: &Options) -> anyhow::Result<Profile> {
     let trace = Trace::open(path)?;
-    Profile::of(|| trace.records(), options).map_err(|error| match error {
-        ProfileError::Filter(error) => anyhow!("cannot filter {path:?}: {error}"),
-        other => other.into(),
-    })
+    let profile = Profile::of(|| trace.records(), options);
+    let job = trace.job().cloned();
+    profile
+        .map(|profile| Profile { job, ..profile })
+        .map_err(|error| match error {
+            ProfileError::Filter(error) => anyhow!("cannot filter {path:?}: {error}"),
+            other => other.into(),
+        })
 }
 
 /// Indented, or else on one line. Either way it ends with a newline.

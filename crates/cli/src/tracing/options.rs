@@ -6,6 +6,7 @@ use std::path::PathBuf;
 
 use clap::builder::{BoolishValueParser, TypedValueParser};
 use clap::{Arg, ArgAction, ArgMatches, Command, FromArgMatches};
+use wavetap_capture::naming::Subject;
 use wavetap_capture::switches::{self, SWITCHES};
 use wavetap_recorder::{Options, Selection, Source, WhenFull};
 
@@ -30,7 +31,7 @@ pub struct Args {
     #[arg(short = 'o', long = "output-file", value_name = "PREFIX", value_parser = parse_prefix)]
     pub prefix: Option<String>,
 
-    /// Formats to write beside the .wavetap file: csv, pftrace, json, rocpd, otf2, chrome
+    /// Formats to write beside the .wavetap file: csv, pftrace, json, rocpd, otf2, chrome, parquet
     #[arg(short = 'f', long = "output-format", value_name = "FORMAT", num_args = 1.., value_parser = Format::writable)]
     pub formats: Vec<Format>,
 
@@ -41,6 +42,11 @@ pub struct Args {
     /// Where the times of calls come from
     #[arg(long, value_enum, default_value = "auto", ignore_case = true)]
     clock: Clock,
+
+    /// Also record MPI's blocking collectives [default: true under mpirun or srun]
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    #[arg(value_parser = BoolishValueParser::new(), hide_possible_values = true)]
+    mpi_trace: Option<bool>,
 
     #[command(flatten)]
     sources: Sources,
@@ -76,6 +82,10 @@ impl Args {
         });
         let arguments = Format::sources_for(&self.formats);
         let mut options = Options::new(self.sources.0.iter().copied().chain(arguments), when_full);
+        let world = || Subject::to_launch(&[]).world(None);
+        if (self.mpi_trace).unwrap_or_else(|| world().is_some_and(|world| world.size > 1)) {
+            options.sources.insert(Source::Mpi);
+        }
         options.selection = self.sources.1.clone();
         options.avoid_tsc = self.clock == Clock::System;
         options
@@ -148,6 +158,7 @@ impl FromArgMatches for Sources {
 pub fn join_boolean_values(arguments: impl Iterator<Item = OsString>) -> Vec<OsString> {
     let is_flag = |word: &OsString| {
         word == "--attach-children"
+            || word == "--mpi-trace"
             || Export::is_boolean(word)
             || selection::BOOLEANS.iter().any(|flag| word == flag)
             || SWITCHES.iter().any(|flag| {

@@ -20,7 +20,7 @@ const UI_PORT: u16 = 9001;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A trace of wavetap, rocprofv3 or rocprof
+    /// A trace of wavetap, rocprofv3 or rocprof, or a folder of ranks
     trace: PathBuf,
 
     /// The port to listen on, or 0 for any. The browser must reach it as its own 9001 [default: 9001; over ssh, any if that is taken]

@@ -120,3 +120,23 @@ fn each_library_has_its_own_soname_and_exports_what_the_headers_declare() {
         assert_eq!(exports, declared);
     }
 }
+
+#[test]
+fn bash_completes_options_and_each_command_has_a_man_page() {
+    let installed = Installed::new();
+    let script = r#"source "$0"; COMP_WORDS=(wavetap doctor --self); COMP_CWORD=2
+                    _wavetap wavetap --self doctor; echo "${COMPREPLY[@]}""#;
+    let mut bash = Command::new("bash");
+    bash.args(["-c", script]);
+    let completed = run(bash.arg(installed.path("share/bash-completion/completions/wavetap")));
+    assert_eq!(completed.assert_success().stdout, "--self-test\n");
+
+    let mut groff = Command::new(system_program("groff", "groff-base"));
+    groff.args(["-man", "-Tascii", "-P-cbou"]);
+    let page = run(groff.arg(installed.path("share/man/man1/wavetap-record.1")));
+    let page = page.assert_success().stdout;
+    assert!(
+        page.contains("wavetap-record - Run") && page.contains("--kernel-trace"),
+        "{page}"
+    );
+}

@@ -127,17 +127,17 @@ fn rocprim_sorts_scans_and_reduces_as_the_cpp_library_does() {
 
 #[test]
 fn triton_kernels_agree_with_numpy() {
-    for arch in ["gfx90a", "gfx942"] {
+    for arch in ["gfx90a", "gfx942", "gfx950"] {
         Driver::triton(arch).check();
     }
 }
 
 #[test]
-fn attaching_on_gfx942_changes_no_bit_of_tritons_results() {
+fn attaching_on_gfx950_changes_no_bit_of_tritons_results() {
     if !can_attach() {
         return;
     }
-    let driver = Driver::triton("gfx942");
+    let driver = Driver::triton("gfx950");
     let mut program = Child::spawn(driver.on_sim().arg("--loop"));
     program.wait_for_line("ready");
     let attachment = Attachment::to(program.pid(), &["--kernel-trace"]);

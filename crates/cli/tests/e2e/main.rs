@@ -2,7 +2,9 @@
 
 mod attach;
 mod chaos;
+mod cluster;
 mod copies;
+mod doctor;
 mod drop_in;
 mod examples;
 mod export;
@@ -14,13 +16,16 @@ mod installed;
 mod job;
 mod kokkos;
 mod libraries;
+mod llama;
 mod loaded;
 mod loading;
 mod markers;
 mod openmp;
 mod processes;
+mod python;
 mod query;
 mod rccl;
+mod readme;
 mod record;
 mod report;
 mod rocattach;

@@ -109,6 +109,13 @@ fn a_trace_pairs_each_buffers_creation_with_its_release() {
 }
 
 #[test]
+fn gfx950_has_160_kib_of_lds_and_the_others_64() {
+    for (arch, kib) in [("gfx942", 64), ("gfx950", 160)] {
+        assert_eq!(passes(arch, "all_of_lds", 1), format!("{arch} {kib}\n"));
+    }
+}
+
+#[test]
 fn preloaded_arguments_reach_a_kernel() {
     let (source, arch) = ("examples/vector_add.hip", "gfx942");
     let flags = ["-mllvm", "-amdgpu-kernarg-preload-count=4"];

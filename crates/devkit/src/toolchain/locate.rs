@@ -167,12 +167,13 @@ pub(crate) fn conda_program() -> Option<PathBuf> {
         .find_map(find_program)
 }
 
-fn conda_rocm() -> Result<Toolchain> {
-    let prefix = cache_dir()?.join("rocm-6.3.3");
-    fill_once(&prefix, "lib/libamdhip64.so", || {
+/// Gives the folder, in the cache, of an environment from conda-forge. `mark` is a file in it.
+pub fn conda_install(folder: &str, packages: &[&str], mark: &str, what: &str) -> Result<PathBuf> {
+    let prefix = cache_dir()?.join(folder);
+    fill_once(&prefix, mark, || {
         let conda = conda_program().context("none of micromamba, mamba and conda is on PATH")?;
         say(format_args!(
-            "installing ROCm 6.3.3 from conda-forge into {} (450 MB)",
+            "installing {what} from conda-forge into {}",
             prefix.display()
         ));
         let mut create = Command::new(conda);
@@ -180,8 +181,18 @@ fn conda_rocm() -> Result<Toolchain> {
             .args(["create", "--yes", "--quiet", "--prefix"])
             .arg(&prefix);
         create.args(["--override-channels", "--channel", "conda-forge"]);
-        output_of(create.args(CONDA_PACKAGES)).map(drop)
-    })
+        output_of(create.args(packages)).map(drop)
+    })?;
+    Ok(prefix)
+}
+
+fn conda_rocm() -> Result<Toolchain> {
+    let prefix = conda_install(
+        "rocm-6.3.3",
+        CONDA_PACKAGES,
+        "lib/libamdhip64.so",
+        "ROCm 6.3.3 (450 MB)",
+    )
     .map_err(|error| {
         anyhow!(
             "cannot install ROCm from conda-forge: {error:#}\n\

@@ -10,6 +10,7 @@ use std::sync::OnceLock;
 
 use anyhow::{Context, Result, ensure};
 
+pub use self::locate::conda_install;
 pub use self::openmp::OpenMp;
 use crate::compile::Build;
 use crate::{debian, or_panic};

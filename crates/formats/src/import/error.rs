@@ -6,13 +6,15 @@ use std::path::{Path, PathBuf};
 
 use wavetap_trace::ReadError;
 
-pub const WHAT_IS_READ: &str = "name a .wavetap file, or rocprofv3's *_results.json, *_results.db, \
+pub const WHAT_IS_READ: &str = "name a .wavetap file or a folder of them, or rocprofv3's *_results.json, *_results.db, \
     *_trace.csv or a folder of those CSV files, or rocprof's results.json";
 
 #[derive(Debug, thiserror::Error)]
 pub enum OpenError {
     #[error(transparent)]
     Read(#[from] ReadError),
+    #[error(transparent)]
+    Job(#[from] wavetap_analysis::job::JobError),
     #[error("{path:?} is not a trace: {what}\nhelp: {help}")]
     NotATrace {
         path: PathBuf,

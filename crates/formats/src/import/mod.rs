@@ -19,34 +19,43 @@ mod spill;
 
 use std::fs::File;
 use std::io::{self, Read};
+use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use wavetap_analysis::job::Job;
 use wavetap_trace::{ReadError, Reader};
 
 pub use self::error::OpenError;
 use self::error::Problem;
 use self::input::{Format, Input};
 use self::sink::Sink;
+use crate::ranks;
 
 /// A trace in any format that we read, told from its content.
 pub struct Trace {
     path: PathBuf,
     /// In our format, if the file at `path` is not, or cannot be read twice.
     copy: Option<Arc<File>>,
+    job: Option<Arc<Job>>,
 }
 
 impl Trace {
-    /// Opens a file, a pipe, or a folder of CSV files. A foreign trace is read whole by this call.
+    /// Opens a file, a pipe, a folder of ranks or one of CSV files. A folder or a foreign trace is read whole by this call.
     pub fn open(path: &Path) -> Result<Self, OpenError> {
         let scratch = std::env::temp_dir();
         let mut sink = Sink::new(&scratch);
         let opened = |copy: Option<File>| Self {
             path: path.into(),
             copy: copy.map(Arc::new),
+            job: None,
         };
         if path.is_dir() {
+            if let Some(job) = ranks::find(path)? {
+                let all = 0..job.files.len();
+                return Self::of_ranks(Arc::new(job), all, path);
+            }
             csv::read_folder(path, &mut sink)?;
         } else {
             let input = Input::open(path)?;
@@ -61,9 +70,27 @@ impl Trace {
         Ok(opened(Some(sink.finish().map_err(Problem::of(path))?)))
     }
 
+    /// Some of a job's files, on its time axis.
+    pub(crate) fn of_ranks(
+        job: Arc<Job>,
+        files: Range<usize>,
+        path: &Path,
+    ) -> Result<Self, OpenError> {
+        Ok(Self {
+            path: path.into(),
+            copy: Some(Arc::new(ranks::merge(&job, files, path)?)),
+            job: Some(job),
+        })
+    }
+
+    /// The ranks that it was merged from, if it is a folder of them.
+    pub fn job(&self) -> Option<&Arc<Job>> {
+        self.job.as_ref()
+    }
+
     /// Whether it was converted. That of a pipe may also be a plain copy of one of ours.
     pub(crate) fn is_imported(&self) -> bool {
-        self.copy.is_some()
+        self.copy.is_some() && self.job.is_none()
     }
 
     /// Streams the records from the first.
@@ -76,10 +103,15 @@ impl Trace {
     }
 }
 
+/// The files in a folder and below it, in order.
+pub(crate) fn files_in(folder: &Path) -> Result<Vec<PathBuf>, OpenError> {
+    csv::files(folder, &mut Sink::new(folder))
+}
+
 /// The files in a folder and below it that look like ours, like SQLite, like JSON, and like other text.
 pub(crate) fn by_format(folder: &Path) -> Result<[Vec<PathBuf>; 4], OpenError> {
     let mut groups: [Vec<_>; 4] = Default::default();
-    for path in csv::files(folder, &mut Sink::new(folder))? {
+    for path in files_in(folder)? {
         let group = match Input::open(&path)?.format().map_err(Problem::of(&path)) {
             Ok(Format::Wavetap) => 0,
             Ok(Format::Sqlite) => 1,

@@ -46,7 +46,7 @@ impl Store {
         connection.authorizer(Some(authorize))?;
         connection.execute_batch(&schema::merged())?;
         connection.execute_batch(
-            "CREATE TABLE traces (guid TEXT PRIMARY KEY, pid INTEGER, path TEXT, simulated INTEGER);
+            "CREATE TABLE traces (guid TEXT PRIMARY KEY, pid INTEGER, path TEXT, simulated INTEGER, rank INTEGER);
              COMMIT",
         )?;
         connection.set_prepared_statement_cache_capacity(32 * OPEN_AT_ONCE);
@@ -71,9 +71,13 @@ impl Store {
             let open = batch.iter().map(|&process| {
                 let guid = rows::guid(&view, process, self.traces);
                 let (pid, simulated) = (view.pid(process), source.summary().simulated());
+                let rank = view
+                    .definitions
+                    .process(process)
+                    .and_then(|it| Some(it.rank()?.rank));
                 self.connection.execute(
-                    "INSERT INTO traces VALUES (?, ?, ?, ?)",
-                    params![guid, pid, path.to_string_lossy(), simulated],
+                    "INSERT INTO traces VALUES (?, ?, ?, ?, ?)",
+                    params![guid, pid, path.to_string_lossy(), simulated, rank],
                 )?;
                 let database = Database::within(self.connection.clone(), &guid, "")?;
                 let rows = Rows::create(&view, process, database, &config)?;

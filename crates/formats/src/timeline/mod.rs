@@ -188,17 +188,20 @@ impl Timeline<'_> {
             return Ok(track);
         }
         let view = self.view;
+        let rank = view.definitions.process(key).and_then(|it| it.rank());
+        let rank = rank
+            .filter(|it| it.size > 1)
+            .map(|it| format!("rank {}", it.rank));
+        let simulated =
+            (view.source.summary().simulated()).then(|| "GPU times are simulated".into());
+        let label = Vec::from_iter(rank.into_iter().chain(simulated)).join(", ");
         let track = self.canvas.track(TrackKind::Process {
             pid: view.pid(key),
             command: view
                 .definitions
                 .process(key)
                 .map_or(&[], |process| &process.command),
-            label: view
-                .source
-                .summary()
-                .simulated()
-                .then_some("GPU times are simulated"),
+            label: Some(&*label).filter(|label| !label.is_empty()),
         })?;
         self.processes.insert(key, track);
         Ok(track)

@@ -4,7 +4,9 @@ mod agreement;
 mod csv_files;
 mod details;
 mod job;
+mod parquet;
 mod perfetto;
+mod ranks;
 
 use std::path::PathBuf;
 

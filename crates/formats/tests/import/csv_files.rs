@@ -108,6 +108,14 @@ fn what_loses_facts_is_refused_with_line_value_and_cause() {
         changed("End_Timestamp", "End"),
         "line 1: the header has no column End_Timestamp",
     );
+    assert_refused(
+        changed("Kernel_Name", "x"),
+        "no column that says what the rows are",
+    );
+    assert_refused(
+        format!("{CALLS_HEADER}\nHIP_RUNTIME_API,,1,1,1,2,3\n"),
+        "line 2: Function is empty",
+    );
     assert_refused(changed("Stream_Id", "queue id"), "two columns named");
     assert_refused(changed("int)\"", "int)"), "line 2: a quote is never closed");
     assert_refused(

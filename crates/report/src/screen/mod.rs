@@ -17,6 +17,7 @@ const FEWEST_ROWS: usize = 4;
 const SECTIONS: &[fn(&View) -> String] = &[
     subject::render,
     |view| summary::headline(&view.profile.summary, !view.filter.is_empty()),
+    crate::ranks::render,
     tables::gpus,
     findings,
     tables::kernels,

@@ -17,7 +17,16 @@ pub fn render(view: &View) -> String {
         } else {
             "launched"
         };
-        let host = format!("{} ({how} by {})", recording.host, recording.producer);
+        let hosts = view.profile.job.as_ref().map_or(1, |job| job.hosts().len());
+        let others = if hosts > 1 {
+            format!(" and {} more", hosts - 1)
+        } else {
+            String::new()
+        };
+        let host = format!(
+            "{}{others} ({how} by {})",
+            recording.host, recording.producer
+        );
         let sources = shortened(
             &recording.sources.join(", ").replace("-trace", ""),
             view.columns - LABEL_WIDTH,

@@ -21,7 +21,9 @@ pub fn gpus(view: &View) -> String {
         "Idle",
         "Idle between work",
     ]);
-    for gpu in gpus {
+    // A host has eight or sixteen, and a job may have thousands.
+    let (shown, others) = split(gpus, view.rows.max(16));
+    for gpu in shown {
         let cell = |time| format!("{} {:>4}", duration(time), percent(time, wall));
         table.add([
             format!("GPU {} (node {})", gpu.gpu, gpu.node),
@@ -33,6 +35,9 @@ pub fn gpus(view: &View) -> String {
             cell(gpu.idle_ns),
             cell(gpu.idle_between_ns),
         ]);
+    }
+    if !others.is_empty() {
+        table.add_start([format!("{} more", count(others.len() as u64))]);
     }
     table.render()
 }

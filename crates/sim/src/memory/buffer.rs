@@ -24,6 +24,9 @@ pub struct Buffer {
     pub stride: u32,
     /// The limit: in records for an access with an index, otherwise in bytes.
     pub records: u32,
+    /// The limit in bytes, less the instruction's scalar offset. AMD's guides leave that offset out
+    /// of the check, but rocBLAS's kernels rely on its being in.
+    room: u32,
     swizzled: bool,
     flags: u32,
 }
@@ -37,7 +40,7 @@ pub struct Places<'a> {
 }
 
 impl Buffer {
-    /// From four scalar registers. The limit does not count `displacement`.
+    /// From four scalar registers. `displacement` is the instruction's scalar offset.
     #[inline(always)]
     pub fn read(wave: &Wave, first: u8, displacement: u32) -> Buffer {
         let [low, second, records, flags] = [0, 1, 2, 3].map(|dword| wave.scalar(first + dword));
@@ -45,6 +48,7 @@ impl Buffer {
             base: join(low, second & 0xffff) + u64::from(displacement),
             stride: second >> 16 & 0x3fff,
             records,
+            room: records.saturating_sub(displacement),
             swizzled: second & SWIZZLED != 0,
             flags,
         }
@@ -56,7 +60,7 @@ impl Buffer {
         match (self.adds_lane(), self.data_format()) {
             (true, high_bits) => self.stride |= high_bits << 14,
             // The invalid format marks a descriptor that is not bound.
-            (false, 0) => self.records = 0,
+            (false, 0) => (self.records, self.room) = (0, 0),
             _ => {}
         }
         self
@@ -94,8 +98,8 @@ impl Buffer {
             return None;
         }
         let below = |limit: u32| places.exec & places.offsets.mask(|offset| offset < limit);
-        let inside = below(self.records.saturating_sub((bytes - 1) & !3));
-        (inside == places.exec || inside == below(self.records)).then_some(inside)
+        let inside = below(self.room.saturating_sub((bytes - 1) & !3));
+        (inside == places.exec || inside == below(self.room)).then_some(inside)
     }
 
     /// Serves any access.
@@ -130,9 +134,12 @@ impl Buffer {
         for lane in lanes::active(places.exec) {
             let offset = u64::from(places.offsets[lane]) + u64::from(further);
             let index = places.index.map(|index| u64::from(index[lane]));
-            let checked = index.filter(|_| stride != 0).unwrap_or(offset);
+            let within = match index.filter(|_| stride != 0) {
+                Some(index) => index < self.records.into(),
+                None => offset < self.room.into(),
+            };
             let unlimited = self.adds_lane() && index.is_none();
-            inside |= u64::from(unlimited || checked < self.records.into()) << lane;
+            inside |= u64::from(unlimited || within) << lane;
 
             let record = index.unwrap_or(0) + if self.adds_lane() { lane as u64 } else { 0 };
             let distance = if self.swizzled {

@@ -6,5 +6,6 @@ mod events;
 mod gpu;
 mod handwritten;
 mod hazards;
+mod others_code;
 mod strict;
 mod twins;

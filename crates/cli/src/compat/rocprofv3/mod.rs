@@ -75,7 +75,10 @@ fn run(matches: &ArgMatches) -> anyhow::Result<ExitCode> {
     warn_once(warnings);
     if jobs.iter().any(|job| job.is_on("doctor")) {
         let format = matches.get_one(DOCTOR_FORMAT).copied().unwrap_or_default();
-        return doctor::run(doctor::Args { format });
+        return doctor::run(doctor::Args {
+            format,
+            ..Default::default()
+        });
     }
 
     let application = Vec::from_iter(

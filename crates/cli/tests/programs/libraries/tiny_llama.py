@@ -33,7 +33,9 @@ writer.add_token_list(list(tokens))
 writer.add_token_types(list(tokens.values()))
 writer.add_token_scores([0.0] * len(tokens))
 
-random = np.random.default_rng(1)
+# With this seed, each of the 24 words that the test asks for leads the next best by 0.05 or more,
+# so the way that a backend rounds does not decide it.
+random = np.random.default_rng(154)
 
 
 def weights(rows, columns):
@@ -48,7 +50,7 @@ def add_norm(name):
     add(name, np.float32(random.uniform(0.5, 1.5, WIDTH)))
 
 
-add("token_embd", weights(len(tokens), WIDTH) * 16, Type.F16)
+add("token_embd", weights(len(tokens), WIDTH) * 8, Type.F16)
 for layer, kind in enumerate(TYPES):
     shared = WIDTH // HEADS * SHARED_HEADS
     for name, shape in {

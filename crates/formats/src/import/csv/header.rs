@@ -81,6 +81,16 @@ impl Header {
             }
         }
         let text = String::from_utf8_lossy(start);
+        let has_times = |line: &str| {
+            let line = kinds::plain(line);
+            line.contains("starttimestamp") || line.contains("beginns")
+        };
+        if text.lines().take(1).any(has_times) {
+            return Err(Problem::not_a_trace(
+                "its header has times, but no column that says what the rows are, such as Kernel_Name, Direction, or Domain and Function",
+                "restore the column, or use the file as the profiler wrote it",
+            ));
+        }
         Err(
             match text.contains("ROCPROFV3 ") && text.contains("SUMMARY:") {
                 true => Table::Statistics.refusal(),

@@ -53,7 +53,16 @@ impl Run {
             return self.add_agent(row, process, sink).map(|()| None);
         }
         let subject = match table {
-            Table::Calls => None,
+            // A marker's text may be empty.
+            Table::Calls
+                if row
+                    .word("Domain")
+                    .to_ascii_uppercase()
+                    .starts_with("MARKER") =>
+            {
+                None
+            }
+            Table::Calls => Some("Function"),
             Table::Kernels | Table::LegacyKernels => Some("Kernel_Name"),
             Table::Copies => Some("Direction"),
             _ => Some("Operation"),
@@ -61,7 +70,7 @@ impl Run {
         if let Some(column) = subject.filter(|column| row.word(column).is_empty()) {
             return Err(Problem::invalid(
                 format!("{column} is empty, so the row is no event"),
-                "delete any row of totals that a spreadsheet added",
+                "restore it, or delete the row if it is one of totals or units",
             ));
         }
         let common = Common {
