@@ -74,6 +74,20 @@ impl KernelDescriptor {
         }
     }
 
+    /// With zeros in the reserved bytes.
+    pub fn to_bytes(&self) -> [u8; Self::SIZE] {
+        let mut words = [0; Self::SIZE / 4];
+        words[..3].copy_from_slice(&[
+            self.group_segment_size,
+            self.private_segment_size,
+            self.kernarg_size,
+        ]);
+        (words[4], words[5]) = (self.entry_offset as u32, (self.entry_offset >> 32) as u32);
+        let enables = u32::from(self.preload) << 16 | u32::from(self.properties);
+        words[11..15].copy_from_slice(&[self.rsrc3, self.rsrc1, self.rsrc2, enables]);
+        std::array::from_fn(|byte| words[byte / 4].to_le_bytes()[byte % 4])
+    }
+
     /// Vector registers per lane, ordinary and accumulating together.
     pub fn vgprs(&self) -> u32 {
         ((self.rsrc1 & 63) + 1) * 8

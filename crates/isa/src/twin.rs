@@ -16,6 +16,8 @@ pub struct TwinRecord {
     pub tail_offset: u32,
     /// The address of the guest's descriptor, less that of the twin's.
     pub original: i64,
+    /// Whether `original` is the whole address instead, as for a twin that is loaded on its own.
+    pub original_is_absolute: bool,
     /// Registers that only the tool may touch.
     pub tool_registers: RegisterSet,
     /// The bytes of each work-item's private memory that only the tool may touch.
@@ -103,6 +105,7 @@ impl TwinRecord {
             self.tail_offset,
         ];
         words.extend([self.original as u32, (self.original >> 32) as u32]);
+        words.push(self.original_is_absolute.into());
         words.extend([self.spill.start, self.spill.end]);
         put_set(&mut words, &self.tool_registers);
         for span in &self.spans {
@@ -125,6 +128,7 @@ impl TwinRecord {
             variant: words.next()?,
             tail_offset: words.next()?,
             original: i64::from(words.next()?) | i64::from(words.next()?) << 32,
+            original_is_absolute: words.next()? != 0,
             spill: words.next()?..words.next()?,
             tool_registers: take_set(words)?,
             spans: Vec::new(),

@@ -274,9 +274,11 @@ impl Plan {
 
 /// Some compilers put a trap or nothing where the code for older firmware would be.
 fn loads_for_itself(launch: &Launch, kernel: &Kernel, memory: &mut AddressSpace) -> bool {
-    let guest = launch
-        .kernel_object
-        .wrapping_add_signed(kernel.twin.as_ref().map_or(0, |twin| twin.original));
+    let guest = match &kernel.twin {
+        Some(twin) if twin.original_is_absolute => twin.original as u64,
+        Some(twin) => launch.kernel_object.wrapping_add_signed(twin.original),
+        None => launch.kernel_object,
+    };
     let mut first = || {
         let entry = guest.wrapping_add_signed(read_descriptor(guest, memory).ok()?.entry_offset);
         let mut dwords = [0; 2];

@@ -29,6 +29,7 @@ fn twin(stub: &str, body: &str) -> Kernel {
         variant: VARIANT,
         tail_offset: 16,
         original: 0,
+        original_is_absolute: false,
         tool_registers: RegisterSet::from_iter::<[Registers; 2]>([
             File::Scalar.run(20, 6),
             File::Vector.run(28, 4),
