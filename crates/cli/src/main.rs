@@ -8,6 +8,7 @@ mod ending;
 mod export;
 mod flags;
 mod inspect;
+mod instrument;
 mod launch;
 mod query;
 mod record;
@@ -49,6 +50,8 @@ enum Command {
     Export(export::Args),
     /// List the kernels in a program, library or code object, or disassemble them
     Inspect(inspect::Args),
+    /// Put a probe into the kernels of a program, library or code object
+    Instrument(instrument::Args),
     /// Run SQL on traces, over rocpd's views
     Query(query::Args),
     /// Open a trace in Perfetto's UI, here or over ssh
@@ -85,6 +88,7 @@ fn main() -> ExitCode {
         Command::Diff(args) => diff::run(args),
         Command::Export(args) => export::run(args),
         Command::Inspect(args) => inspect::run(args),
+        Command::Instrument(args) => instrument::run(args),
         Command::Query(args) => query::run(args),
         Command::View(args) => view::run(args),
         Command::Sim(args) => sim::run(args),

@@ -58,6 +58,7 @@ const PACKAGES: &[Package] = &[
         headers: &[
             header!("rocattach", "wavetap/wavetap.h"),
             header!("rocattach", "wavetap/tool.h"),
+            ("wavetap/probe.h", wavetap_instrument::PROBE_HEADER),
         ],
     },
     Package {

@@ -138,6 +138,51 @@ impl Embedded<'_> {
     }
 }
 
+/// Plain offload bundles that hold these, in order. An id that comes again starts another bundle.
+pub fn bundle(mut objects: &[Embedded]) -> Vec<u8> {
+    const ALIGNMENT: usize = 4096;
+    let mut file = Vec::new();
+    while !objects.is_empty() {
+        let is_new = |index: &usize| {
+            objects[..*index]
+                .iter()
+                .all(|other| other.id != objects[*index].id)
+        };
+        let count = (0..objects.len().min(Container::MAX_ENTRIES as usize))
+            .take_while(is_new)
+            .count();
+        let entries = objects.split_off(..count).unwrap_or_default();
+        let names = Vec::from_iter(
+            entries
+                .iter()
+                .map(|entry| format!("hipv4-amdgcn-amd-amdhsa--{}", entry.id)),
+        );
+        let header = PLAIN.len() + 8 + names.iter().map(|name| 24 + name.len()).sum::<usize>();
+        let mut offset = header.next_multiple_of(ALIGNMENT);
+        file.extend(PLAIN);
+        file.extend((count as u64).to_le_bytes());
+        for (entry, name) in entries.iter().zip(names) {
+            let numbers = [offset, entry.bytes.len(), name.len()];
+            file.extend(
+                numbers
+                    .into_iter()
+                    .flat_map(|number| (number as u64).to_le_bytes()),
+            );
+            file.extend(name.bytes());
+            offset += entry.bytes.len().next_multiple_of(ALIGNMENT);
+        }
+        for bytes in entries
+            .iter()
+            .map(|entry| &entry.bytes[..])
+            .chain([&[][..]])
+        {
+            file.resize(file.len().next_multiple_of(ALIGNMENT), 0);
+            file.extend(bytes);
+        }
+    }
+    file
+}
+
 impl<'a> Part<'a> {
     fn unpack(self) -> Result<Vec<Embedded<'a>>> {
         let (zstd, raw_bytes, stream) = match self {

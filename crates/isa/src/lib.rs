@@ -29,7 +29,7 @@ mod twin;
 
 pub use code_object::{CodeObject, CodeObjectError, Function, Kernel, Segment};
 #[cfg(feature = "containers")]
-pub use container::{Container, ContainerError, Embedded};
+pub use container::{Container, ContainerError, Embedded, bundle};
 pub use decode::{DecodeError, Instruction};
 pub use descriptor::{KernelDescriptor, UserSgpr};
 pub use effects::{Access, Effect, Unit};

@@ -3,6 +3,7 @@
 mod attach;
 mod call_overhead;
 mod export;
+mod probes;
 mod report;
 mod virtual_gpu;
 
@@ -40,6 +41,8 @@ enum Benchmark {
     Report,
     /// The virtual GPU on a tiled matrix product, against a scalar loop on the host
     VirtualGpu,
+    /// The instructions that the blocks probe adds, and the rewriter's time against llvm-objdump's
+    Probes,
 }
 
 pub fn run(options: Options) -> Result<()> {
@@ -66,6 +69,7 @@ pub fn run(options: Options) -> Result<()> {
             Benchmark::Attach => attach::run(&bench)?,
             Benchmark::Export => export::run(&bench, options.export_events)?,
             Benchmark::VirtualGpu => virtual_gpu::run(&bench)?,
+            Benchmark::Probes => probes::run(&bench)?,
         }
     }
     Ok(())

@@ -13,6 +13,7 @@ mod hip;
 mod hsa;
 mod inspect;
 mod installed;
+mod instrument;
 mod job;
 mod kokkos;
 mod libraries;
