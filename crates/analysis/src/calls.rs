@@ -91,7 +91,7 @@ impl Calls {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn count(&mut self, index: usize, call: &Call) {
         self.rows[index].durations.add(timing_of(call));
     }

@@ -8,6 +8,8 @@ use crate::Totals;
 const EXACT: usize = 4096;
 /// Beyond that each doubling has 2^7 buckets, so a bucket's middle is within 0.4% of its contents.
 const PRECISION: u32 = 7;
+/// Buckets are filled this many durations at a time, since those of hundreds of kernels outgrow the cache.
+const WAITING: usize = 511;
 const BATCHES: usize = 32;
 
 /// Totals, percentiles, and how steady the mean is.
@@ -15,7 +17,7 @@ const BATCHES: usize = 32;
 pub struct Durations {
     pub totals: Totals,
     exact: Vec<u64>,
-    /// Counts from the bucket `lowest` on. It is empty while `exact` is in use.
+    /// Counts from the bucket `lowest` on. It is empty until `exact` first overflows.
     buckets: Vec<u64>,
     lowest: usize,
     /// The sums of consecutive batches of `1 << batch_bits` durations, and of the one being filled.
@@ -25,16 +27,22 @@ pub struct Durations {
 }
 
 impl Durations {
-    #[inline]
+    #[inline(always)]
     pub fn add(&mut self, timing: Timing) {
         self.totals.add(timing, 0);
         let Timing::Timed { start, end } = timing else {
             return;
         };
         let duration = end.saturating_sub(start);
-        match (self.buckets).get_mut(bucket_of(duration).wrapping_sub(self.lowest)) {
-            Some(count) => *count += 1,
-            None => self.add_elsewhere(duration),
+        self.exact.push(duration);
+        if self.exact.len()
+            > if self.buckets.is_empty() {
+                EXACT
+            } else {
+                WAITING
+            }
+        {
+            self.fill_buckets();
         }
         self.open_batch = self.open_batch.saturating_add(duration);
         if self.totals.timed & ((1 << self.batch_bits) - 1) == 0 {
@@ -85,19 +93,16 @@ impl Durations {
     /// Durations with their counts, the shortest first.
     fn values(&self) -> Vec<(u64, u64)> {
         let mut values = Vec::from_iter(self.exact.iter().map(|&value| (value, 1)));
-        values.sort_unstable();
         let used = (self.lowest..).zip(&self.buckets).filter(|(_, n)| **n > 0);
         let (min, max) = (self.totals.min, self.totals.max);
         values.extend(used.map(|(bucket, &count)| (middle_of(bucket).clamp(min, max), count)));
+        values.sort_unstable();
         values
     }
 
-    fn add_elsewhere(&mut self, duration: u64) {
-        self.exact.push(duration);
+    #[inline(never)]
+    fn fill_buckets(&mut self) {
         if self.buckets.is_empty() {
-            if self.exact.len() <= EXACT {
-                return;
-            }
             self.lowest = bucket_of(self.totals.min);
         }
         let lowest = bucket_of(self.totals.min);
@@ -105,11 +110,13 @@ impl Durations {
         self.buckets.splice(..0, below);
         self.lowest = lowest;
         (self.buckets).resize(bucket_of(self.totals.max) - lowest + 1, 0);
-        for value in std::mem::take(&mut self.exact) {
+        for value in self.exact.drain(..) {
             self.buckets[bucket_of(value) - lowest] += 1;
         }
+        self.exact.shrink_to(WAITING + 1);
     }
 
+    #[cold]
     fn close_batch(&mut self) {
         self.batches.push(std::mem::take(&mut self.open_batch));
         if self.batches.len() == BATCHES {

@@ -147,7 +147,7 @@ impl<'a> Selector<'a> {
     }
 
     /// Whether what a thread did at some time passes the processes and ranges.
-    #[inline]
+    #[inline(always)]
     pub fn host(&self, process: ProcessKey, tid: u32, time: Option<u64>) -> bool {
         let in_range = || {
             let (ranges, time) = (self.ranges.get(&Thread { process, tid })?, time?);

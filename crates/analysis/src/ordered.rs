@@ -1,21 +1,33 @@
 //! Puts rows of integers in the order of their first column, in bounded memory.
 //!
-//! Sorted runs go to a temporary file as differences, about a quarter of their size in memory. A
+//! Sorted runs go to a temporary file as differences, about a third of their size in memory. A
 //! trace is nearly in order, so few runs overlap, and only those hold a buffer during the merge.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
-use std::collections::binary_heap::PeekMut;
 use std::fs::File;
 use std::io::{self, Write};
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 
-use wavetap_trace::{put_varint, take_varint, unzigzag, zigzag};
+use wavetap_trace::{unzigzag, zigzag};
 
 const RUN_ROWS: usize = if cfg!(test) { 7 } else { 1 << 16 };
-const READ_BYTES: u64 = if cfg!(test) { 32 } else { 32 << 10 };
-const MAX_VARINT_BYTES: usize = 10;
+const READ_BYTES: u64 = if cfg!(test) { 24 } else { 32 << 10 };
+/// A row begins with the length of each of its values in bytes, four bits each.
+const LENGTH_BYTES: usize = 3;
+/// The most that is touched for a row, whose values are written and read as whole words.
+const ROW_BYTES: usize = 128;
+
+/// By a value's length.
+static MASKS: [u64; 16] = {
+    let (mut masks, mut length) = ([u64::MAX; 16], 0);
+    while length < 8 {
+        masks[length] = (1 << (8 * length)) - 1;
+        length += 1;
+    }
+    masks
+};
 
 #[derive(Default)]
 pub struct Unordered<const N: usize> {
@@ -32,15 +44,17 @@ pub struct Unordered<const N: usize> {
 pub struct Ordered<const N: usize> {
     file: Option<File>,
     runs: Vec<Run<N>>,
-    /// The first column of each run's `head`, with the run's index.
+    /// The first column of each run's `head`, with the run's index. The least is kept out of the
+    /// heap, since the next row is nearly always of the same run.
+    least: Option<(u64, usize)>,
     heads: BinaryHeap<Reverse<(u64, usize)>>,
 }
 
 struct Run<const N: usize> {
     head: [u64; N],
-    /// The rows after `head`: some in `buffer` from `taken` on, and the others in the file.
+    /// The rows after `head`: some in `buffer`, which has [`ROW_BYTES`] to spare, and the others in the file.
     buffer: Vec<u8>,
-    taken: usize,
+    untaken: Range<usize>,
     unread: Range<u64>,
 }
 
@@ -67,8 +81,10 @@ impl<const N: usize> Unordered<N> {
             });
         }
         let heads = self.runs.iter().map(|run| run.head[0]).zip(0..);
+        let mut heads = BinaryHeap::from_iter(heads.map(Reverse));
         Ok(Ordered {
-            heads: heads.map(Reverse).collect(),
+            least: heads.pop().map(|head| head.0),
+            heads,
             file: self.file,
             runs: self.runs,
         })
@@ -81,32 +97,47 @@ impl<const N: usize> Unordered<N> {
             Some(file) => file,
             none => none.insert(tempfile::tempfile()?),
         };
-        file.write_all(&self.encoded)?;
+        file.write_all(&self.encoded[run.untaken.clone()])?;
         let start = self.runs.last().map_or(0, |run| run.unread.end);
-        let unread = start..start + self.encoded.len() as u64;
-        self.runs.push(Run { unread, ..run });
+        let (unread, untaken) = (start..start + run.untaken.len() as u64, 0..0);
+        self.runs.push(Run {
+            unread,
+            untaken,
+            ..run
+        });
         Ok(())
     }
 
     /// Moves the rows, of which there must be one, to the head of a run and to `encoded`.
     fn encode(&mut self) -> Run<N> {
-        let keys = self.rows.iter().zip(0..);
-        self.keys.clear();
-        (self.keys).extend(keys.map(|(row, index)| u128::from(row[0]) << 64 | index));
-        self.keys.sort();
-        let row = |key: u128| &self.rows[key as u64 as usize];
-        self.encoded.clear();
-        for pair in self.keys.windows(2) {
-            for (before, value) in row(pair[0]).iter().zip(row(pair[1])) {
-                put_varint(&mut self.encoded, zigzag(value.wrapping_sub(*before)));
-            }
+        const { assert!(N <= 2 * LENGTH_BYTES) };
+        if !self.rows.is_sorted_by_key(|row| row[0]) {
+            let keys = self.rows.iter().zip(0..);
+            self.keys.clear();
+            (self.keys).extend(keys.map(|(row, index)| u128::from(row[0]) << 64 | index));
+            self.keys.sort();
+            self.rows = Vec::from_iter(self.keys.iter().map(|&key| self.rows[key as u64 as usize]));
         }
-        let head = *row(self.keys[0]);
+        let (head, mut used) = (self.rows[0], 0);
+        self.encoded
+            .resize(self.rows.len() * (LENGTH_BYTES + 8 * N) + ROW_BYTES, 0);
+        for pair in self.rows.windows(2) {
+            let (bytes, mut lengths, mut at) =
+                (&mut self.encoded[used..][..ROW_BYTES], 0, LENGTH_BYTES);
+            for (column, (before, value)) in pair[0].iter().zip(pair[1]).enumerate() {
+                let difference = zigzag(value.wrapping_sub(*before));
+                let length = (u64::BITS - difference.leading_zeros()).div_ceil(8);
+                bytes[at..at + 8].copy_from_slice(&difference.to_le_bytes());
+                (lengths, at) = (lengths | length << (4 * column), at + length as usize);
+            }
+            bytes[..LENGTH_BYTES].copy_from_slice(&lengths.to_le_bytes()[..LENGTH_BYTES]);
+            used += at;
+        }
         self.rows.clear();
         Run {
             head,
             buffer: Vec::new(),
-            taken: 0,
+            untaken: 0..used,
             unread: 0..0,
         }
     }
@@ -116,34 +147,47 @@ impl<const N: usize> Ordered<N> {
     /// The first column of the next row.
     #[inline]
     pub fn peek(&self) -> Option<u64> {
-        self.heads.peek().map(|&Reverse((key, _))| key)
+        self.least.map(|(key, _)| key)
     }
 
     /// Takes the next row, unless its first column is above `limit`.
-    #[inline]
+    #[inline(always)]
     pub fn next_up_to(&mut self, limit: u64) -> io::Result<Option<[u64; N]>> {
-        let Some(mut top) = self.heads.peek_mut().filter(|top| top.0.0 <= limit) else {
+        let Some((_, index)) = self.least.filter(|&(key, _)| key <= limit) else {
             return Ok(None);
         };
-        let run = &mut self.runs[top.0.1];
+        let run = &mut self.runs[index];
         let row = run.head;
-        if run.buffer.len() - run.taken < N * MAX_VARINT_BYTES
+        while run.untaken.len() < ROW_BYTES
             && !run.unread.is_empty()
             && let Some(file) = &self.file
         {
             run.refill(file)?;
         }
-        let mut rest = &run.buffer[run.taken..];
-        if rest.is_empty() {
+        if run.untaken.is_empty() {
             run.buffer = Vec::new();
-            PeekMut::pop(top);
+            self.least = self.heads.pop().map(|head| head.0);
             return Ok(Some(row));
         }
-        for value in &mut run.head {
-            *value = value.wrapping_add(unzigzag(take_varint(&mut rest).unwrap_or(0)));
+        let (bytes, mut at) = (&run.buffer[run.untaken.start..][..ROW_BYTES], LENGTH_BYTES);
+        let word = |at: usize| {
+            bytes[at..]
+                .first_chunk()
+                .map_or(0, |&word| u64::from_le_bytes(word))
+        };
+        let lengths = word(0);
+        for (column, value) in run.head.iter_mut().enumerate() {
+            let length = (lengths >> (4 * column) & 15) as usize;
+            *value = value.wrapping_add(unzigzag(word(at) & MASKS[length]));
+            at += length;
         }
-        run.taken = run.buffer.len() - rest.len();
-        top.0.0 = run.head[0];
+        run.untaken.start += at;
+        let next = (run.head[0], index);
+        self.least = Some(next);
+        if self.heads.peek().is_some_and(|other| other.0 < next) {
+            self.heads.push(Reverse(next));
+            self.least = self.heads.pop().map(|head| head.0);
+        }
         Ok(Some(row))
     }
 }
@@ -151,11 +195,12 @@ impl<const N: usize> Ordered<N> {
 impl<const N: usize> Run<N> {
     #[inline(never)]
     fn refill(&mut self, file: &File) -> io::Result<()> {
-        self.buffer.drain(..std::mem::take(&mut self.taken));
-        let kept = self.buffer.len();
+        self.buffer.copy_within(self.untaken.clone(), 0);
+        let kept = self.untaken.len();
         let count = READ_BYTES.min(self.unread.end - self.unread.start);
-        self.buffer.resize(kept + count as usize, 0);
-        file.read_exact_at(&mut self.buffer[kept..], self.unread.start)?;
+        self.untaken = 0..kept + count as usize;
+        self.buffer.resize(self.untaken.end + ROW_BYTES, 0);
+        file.read_exact_at(&mut self.buffer[kept..self.untaken.end], self.unread.start)?;
         self.unread.start += count;
         Ok(())
     }

@@ -32,6 +32,7 @@ pub(crate) struct Gpus {
     pub all: Vec<Gpu>,
     by_node: HashMap<u32, usize>,
     indexes: HashMap<(ProcessKey, AgentId), Option<usize>>,
+    last: Option<((ProcessKey, AgentId), Option<usize>)>,
 }
 
 impl Threads {
@@ -63,6 +64,23 @@ impl Gpus {
     /// Gives `None` for a CPU.
     #[inline]
     pub fn index(
+        &mut self,
+        definitions: &Definitions,
+        process: ProcessKey,
+        id: AgentId,
+    ) -> Option<usize> {
+        match self.last {
+            Some((last, index)) if last == (process, id) => index,
+            _ => {
+                let index = self.look_up(definitions, process, id);
+                self.last = Some(((process, id), index));
+                index
+            }
+        }
+    }
+
+    #[inline(never)]
+    fn look_up(
         &mut self,
         definitions: &Definitions,
         process: ProcessKey,

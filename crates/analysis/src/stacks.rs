@@ -66,7 +66,7 @@ impl Stacks {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn add_call(&mut self, definitions: &Definitions, call: &Call) {
         if call.stack == 0 {
             return;

@@ -60,7 +60,7 @@ impl Summary {
         Self::default()
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn add(&mut self, record: &Record) {
         let Some((call, _)) = record.as_call() else {
             return self.add_other(record);

@@ -10,8 +10,6 @@ use crate::Thread;
 const MAX_LANES: usize = 1024;
 const STREAMS_PER_GPU: usize = 8;
 const HOST_LANES: usize = 64;
-/// Any further GPUs share the last one's lanes.
-const MAX_GPUS: usize = 32;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Lane {
@@ -63,6 +61,9 @@ pub struct Timeline {
 }
 
 impl Timeline {
+    /// Any further GPUs share this one's lanes.
+    pub const LAST_GPU: usize = 32;
+
     pub(crate) fn new(limit: usize) -> Self {
         Self {
             lanes: BTreeMap::new(),
@@ -107,7 +108,7 @@ impl Timeline {
         for (&lane, slices) in &self.lanes {
             let others = match lane {
                 Lane::Stream { gpu, .. } => Lane::OtherStreams {
-                    gpu: gpu.min(MAX_GPUS),
+                    gpu: gpu.min(Self::LAST_GPU),
                 },
                 Lane::Thread { .. } => Lane::OtherThreads,
                 Lane::OtherStreams { .. } | Lane::OtherThreads => continue,

@@ -44,23 +44,28 @@ impl Totals {
         (self.total > 0).then(|| self.timed_bytes as f64 * 1e9 / self.total as f64)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn add(&mut self, timing: Timing, bytes: u64) {
-        let mut one = Self {
-            bytes,
-            ..Self::default()
-        };
+        self.bytes = self.bytes.saturating_add(bytes);
         match timing {
             Timing::Timed { start, end } => {
                 let duration = end.saturating_sub(start);
-                (one.total, one.min, one.max) = (duration, duration, duration);
-                one.squares = u128::from(duration) * u128::from(duration);
-                (one.timed, one.timed_bytes) = (1, bytes);
+                self.min = if self.timed == 0 {
+                    duration
+                } else {
+                    self.min.min(duration)
+                };
+                self.max = self.max.max(duration);
+                self.timed += 1;
+                self.total = self.total.saturating_add(duration);
+                self.squares = self
+                    .squares
+                    .saturating_add(u128::from(duration) * u128::from(duration));
+                self.timed_bytes = self.timed_bytes.saturating_add(bytes);
             }
-            Timing::Untimed => one.untimed = 1,
-            Timing::Unfinished => one.unfinished = 1,
+            Timing::Untimed => self.untimed += 1,
+            Timing::Unfinished => self.unfinished += 1,
         }
-        self.merge(&one);
     }
 
     #[inline]

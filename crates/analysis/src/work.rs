@@ -132,7 +132,7 @@ impl Recent {
 }
 
 impl Schedule {
-    #[inline]
+    #[inline(always)]
     pub fn add_work(&mut self, work: &Work) {
         match work.kind {
             Kind::Compute | Kind::Collective | Kind::CopyKernel => self.kernels.push(work.pack()),

@@ -14,6 +14,7 @@ use crate::summary::text::{
 
 const BARS: [char; 9] = [' ', '▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
 const NAME_WIDTH: usize = 48;
+const FIGURES_WIDTH: usize = 56;
 const LOGGED_ROWS: usize = 3;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -78,11 +79,19 @@ impl Frame<'_> {
             self.ranked(&self.pulse.calls),
         );
         let kernel_rows = kernels.len().min(room - calls.len().min(room * 2 / 5));
+        let calls = &calls[..calls.len().min(room - kernel_rows)];
+        let longest = kernels
+            .iter()
+            .chain(calls)
+            .map(|(name, _)| name.len())
+            .max();
+        let width = longest
+            .unwrap_or(0)
+            .min(columns.saturating_sub(FIGURES_WIDTH))
+            .max(16);
         let tables = [
-            self.table("Kernel", &kernels[..kernel_rows])
-                .render_within(columns, short_name),
-            self.table("Function", &calls[..calls.len().min(room - kernel_rows)])
-                .render_within(columns, cut_middle),
+            self.table("Kernel", &kernels[..kernel_rows], width, short_name),
+            self.table("Function", calls, width, cut_middle),
         ];
         for table in tables {
             if let Some((heading, body)) = table.split_once('\n') {
@@ -202,7 +211,14 @@ impl Frame<'_> {
         rows
     }
 
-    fn table(&self, subject: &str, rows: &[(&String, &Rate)]) -> Table<7> {
+    fn table(
+        &self,
+        subject: &str,
+        rows: &[(&String, &Rate)],
+        width: usize,
+        shorten: fn(&str, usize) -> String,
+    ) -> String {
+        let subject = &format!("{subject:width$}");
         let mut table = Table::new([
             subject,
             " Time",
@@ -221,7 +237,7 @@ impl Frame<'_> {
                 }
             };
             table.add([
-                printable(name),
+                shorten(&printable(name), width),
                 percent(recent.total, self.pulse.interval()),
                 count(self.per_second(recent.count())),
                 time(recent.mean().unwrap_or(0)),
@@ -230,7 +246,7 @@ impl Frame<'_> {
                 count(all.count()),
             ]);
         }
-        table
+        table.render()
     }
 
     fn per_second(&self, amount: u64) -> u64 {

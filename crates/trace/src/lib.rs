@@ -20,6 +20,7 @@ mod reader;
 mod rebase;
 mod rows;
 mod stacks;
+mod table;
 mod writer;
 
 pub use arguments::Argument;
@@ -31,7 +32,7 @@ pub use extras::{MAX_NAME_BYTES, MAX_VALUES};
 pub use model::*;
 pub use printable::printable;
 pub use rank::Rank;
-pub use reader::{Holds, Reader};
+pub use reader::{Holds, Reader, Visitor};
 pub use rebase::Rebase;
 pub use stacks::{Frame, Language, Stack};
 pub use writer::Writer;

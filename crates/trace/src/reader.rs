@@ -9,7 +9,8 @@ use crate::chunk::{self, Header, kind};
 use crate::error::{ReadError, Warning};
 use crate::extras::{self, Values};
 use crate::model::Record;
-use crate::{columns, lines, rows};
+use crate::table::Table;
+use crate::{lines, rows};
 
 /// How much of a foreign file is looked at, to say what it is.
 const SNIFF_BYTES: usize = 256;
@@ -44,18 +45,26 @@ pub enum Holds {
     OtherEvents,
 }
 
+/// For [`Reader::visit`]. Unlike a closure, its method can be marked to be inlined in each loop.
+pub trait Visitor {
+    /// `chunk` is where in the file the record's chunk begins.
+    fn see(&mut self, record: &Record, chunk: u64);
+}
+
+/// For a record that owns nothing, and so needs no call to drop it.
+#[inline(always)]
+fn see(visitor: &mut impl Visitor, record: Record, chunk: u64) {
+    visitor.see(&std::mem::ManuallyDrop::new(record), chunk);
+}
+
 /// What is left of the current chunk.
 enum Pending {
     Records(vec::IntoIter<Record>),
-    Calls(vec::IntoIter<[u64; rows::CALL_COLUMNS]>, Values),
-    Spans(
-        vec::IntoIter<[u64; rows::SPAN_COLUMNS]>,
-        Values,
-        Vec<String>,
-    ),
-    Allocations(vec::IntoIter<[u64; rows::ALLOCATION_COLUMNS]>),
-    Dispatches(vec::IntoIter<[u64; rows::DISPATCH_COLUMNS]>),
-    Copies(vec::IntoIter<[u64; rows::COPY_COLUMNS]>),
+    Calls(Table<{ rows::CALL_COLUMNS }>, Values),
+    Spans(Table<{ rows::SPAN_COLUMNS }>, Values, Vec<String>),
+    Allocations(Table<{ rows::ALLOCATION_COLUMNS }>),
+    Dispatches(Table<{ rows::DISPATCH_COLUMNS }>),
+    Copies(Table<{ rows::COPY_COLUMNS }>),
 }
 
 impl Reader {
@@ -92,6 +101,32 @@ impl<R: Read> Reader<R> {
     pub fn only(mut self, wanted: impl Fn(Holds, u64) -> bool + Send + 'static) -> Self {
         self.wanted = Box::new(wanted);
         self
+    }
+
+    /// Shows each record to `visitor`, which is much faster than iterating: the most numerous kinds
+    /// have loops of their own, and are never moved.
+    pub fn visit(&mut self, visitor: &mut impl Visitor) -> Result<(), ReadError> {
+        while let Some(record) = self.next() {
+            let chunk = self.chunk_offset;
+            visitor.see(&record?, chunk);
+            match &mut self.pending {
+                Pending::Calls(table, values) => {
+                    while let Some(&row) = table.next_row() {
+                        match rows::value_count(&row) {
+                            None => see(visitor, Record::Call(rows::to_call(row)), chunk),
+                            Some(_) => visitor.see(&call(row, values), chunk),
+                        }
+                    }
+                }
+                Pending::Dispatches(table) => {
+                    while let Some(&row) = table.next_row() {
+                        see(visitor, Record::Dispatch(rows::to_dispatch(row)), chunk);
+                    }
+                }
+                _ => {}
+            }
+        }
+        Ok(())
     }
 
     /// Where in the file the chunk of the last record begins.
@@ -199,23 +234,21 @@ impl<R: Read> Reader<R> {
                 Pending::Records(records.into_iter())
             }
             (kind::CALLS, chunk::CHUNK_VERSION) => {
-                let (table, values) = with_values(&plain()?, count)?;
+                let (table, values) = with_values(plain()?, count)?;
                 Pending::Calls(table, values)
             }
             (kind::SPANS, chunk::CHUNK_VERSION) => {
-                let payload = plain()?;
-                let (table, values) = with_values(&payload, count)?;
-                Pending::Spans(table, values, extras::decode_names(&payload, count)?)
+                let (table, values) = with_values(plain()?, count)?;
+                let names = extras::decode_names(table.payload(), count)?;
+                Pending::Spans(table, values, names)
             }
             (kind::ALLOCATIONS, chunk::CHUNK_VERSION) => {
-                Pending::Allocations(columns::decode(&plain()?, count)?.into_iter())
+                Pending::Allocations(Table::new(plain()?, count)?)
             }
             (kind::DISPATCHES, chunk::CHUNK_VERSION) => {
-                Pending::Dispatches(columns::decode(&plain()?, count)?.into_iter())
+                Pending::Dispatches(Table::new(plain()?, count)?)
             }
-            (kind::COPIES, chunk::CHUNK_VERSION) => {
-                Pending::Copies(columns::decode(&plain()?, count)?.into_iter())
-            }
+            (kind::COPIES, chunk::CHUNK_VERSION) => Pending::Copies(Table::new(plain()?, count)?),
             _ => {
                 self.unknown_records += count as u64;
                 return Some(());
@@ -242,16 +275,19 @@ impl<R: Read> Reader<R> {
     }
 }
 
-fn with_values<const N: usize>(
-    payload: &[u8],
-    count: usize,
-) -> Option<(vec::IntoIter<[u64; N]>, Values)> {
-    let table = columns::decode::<N>(payload, count)?;
-    let values = Values::decode(
-        payload,
-        table.iter().filter_map(|row| rows::value_count(row)),
-    )?;
-    Some((table.into_iter(), values))
+fn with_values<const N: usize>(payload: Vec<u8>, count: usize) -> Option<(Table<N>, Values)> {
+    let table = Table::new(payload, count)?;
+    let counts = table.non_zero(rows::VALUES_COLUMN).map(|coded| coded - 1);
+    let values = Values::decode(table.payload(), counts)?;
+    Some((table, values))
+}
+
+#[inline]
+fn call(row: [u64; rows::CALL_COLUMNS], values: &mut Values) -> Record {
+    match rows::value_count(&row) {
+        None => Record::Call(rows::to_call(row)),
+        Some(count) => Record::CallWithValues(rows::to_call(row), values.take(count)),
+    }
 }
 
 impl<R: Read> Iterator for Reader<R> {
@@ -262,26 +298,26 @@ impl<R: Read> Iterator for Reader<R> {
         while !self.stopped {
             let record = match &mut self.pending {
                 Pending::Records(records) => records.next(),
-                Pending::Calls(table, values) => {
-                    table.next().map(|row| match rows::value_count(&row) {
-                        None => Record::Call(rows::to_call(row)),
-                        Some(count) => {
-                            Record::CallWithValues(rows::to_call(row), values.take(count))
-                        }
-                    })
-                }
-                Pending::Spans(table, values, names) => table.next().map(|row| {
+                Pending::Calls(table, values) => table.next_row().map(|&row| call(row, values)),
+                Pending::Spans(table, values, names) => table.next_row().map(|&row| {
                     let values = values.take(rows::value_count(&row).unwrap_or(0));
                     Record::Span(rows::to_span(row, names, values))
                 }),
                 Pending::Allocations(table) => table
-                    .next()
+                    .next_row()
+                    .copied()
                     .map(rows::to_allocation)
                     .map(Record::Allocation),
-                Pending::Dispatches(table) => {
-                    table.next().map(rows::to_dispatch).map(Record::Dispatch)
-                }
-                Pending::Copies(table) => table.next().map(rows::to_copy).map(Record::Copy),
+                Pending::Dispatches(table) => table
+                    .next_row()
+                    .copied()
+                    .map(rows::to_dispatch)
+                    .map(Record::Dispatch),
+                Pending::Copies(table) => table
+                    .next_row()
+                    .copied()
+                    .map(rows::to_copy)
+                    .map(Record::Copy),
             };
             if let Some(record) = record {
                 return Some(Ok(record));

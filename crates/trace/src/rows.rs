@@ -54,10 +54,13 @@ pub fn from_call(call: &Call, values: Option<&[u64]>) -> [u64; CALL_COLUMNS] {
     ]
 }
 
+/// Holds the number of a call's or a span's values plus 1, or 0.
+pub const VALUES_COLUMN: usize = HOST_COLUMNS - 1;
+
 /// How many values a call's or a span's row has, if it has any.
 #[inline]
 pub fn value_count(row: &[u64]) -> Option<u64> {
-    row[HOST_COLUMNS - 1].checked_sub(1)
+    row[VALUES_COLUMN].checked_sub(1)
 }
 
 #[inline]
@@ -156,6 +159,7 @@ pub fn from_dispatch(dispatch: &Dispatch) -> [u64; DISPATCH_COLUMNS] {
     from_work(&dispatch.origin, dispatch.timing, &own)
 }
 
+#[inline]
 pub fn to_dispatch(row: [u64; DISPATCH_COLUMNS]) -> Dispatch {
     let (origin, timing, own) = to_work(&row);
     let [id, narrow @ ..]: [u64; 12] = own;
@@ -185,6 +189,7 @@ pub fn from_copy(copy: &MemoryCopy) -> [u64; COPY_COLUMNS] {
     from_work(&copy.origin, copy.timing, &own)
 }
 
+#[inline]
 pub fn to_copy(row: [u64; COPY_COLUMNS]) -> MemoryCopy {
     let (origin, timing, [direction, source, destination, bytes, dispatch]) = to_work(&row);
     MemoryCopy {
@@ -233,6 +238,7 @@ fn from_work<const N: usize>(origin: &Origin, timing: Timing, own: &[u64]) -> [u
     row
 }
 
+#[inline]
 fn to_work<const OWN: usize>(row: &[u64]) -> (Origin, Timing, [u64; OWN]) {
     let origin = Origin {
         process: ProcessKey(row[0] as u32),

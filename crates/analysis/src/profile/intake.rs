@@ -56,6 +56,13 @@ impl Extent {
     }
 }
 
+impl wavetap_trace::Visitor for Intake<'_> {
+    #[inline(always)]
+    fn see(&mut self, record: &Record, chunk: u64) {
+        self.add(record, chunk);
+    }
+}
+
 impl<'a> Intake<'a> {
     pub fn new(
         selector: Selector<'a>,
@@ -86,8 +93,8 @@ impl<'a> Intake<'a> {
     }
 
     /// `chunk` is the offset of the record's chunk.
-    #[inline]
-    pub fn add(&mut self, record: &Record, chunk: u64) {
+    #[inline(always)]
+    fn add(&mut self, record: &Record, chunk: u64) {
         let passes = match record {
             Record::Call(call) | Record::CallWithValues(call, _) => self.add_call(call, chunk),
             Record::Dispatch(dispatch) => self.add_dispatch(dispatch),
@@ -137,7 +144,7 @@ impl<'a> Intake<'a> {
         Vec::from_iter(self.threads.all.iter().map(|thread| never(&thread.process)))
     }
 
-    #[inline]
+    #[inline(always)]
     fn add_call(&mut self, call: &Call, chunk: u64) -> bool {
         let (process, tid, times) = (call.process, call.tid, (call.start, call.end));
         self.chunks.add(chunk, call);
@@ -264,7 +271,7 @@ impl<'a> Intake<'a> {
     }
 
     /// Work without times counts as an instant at its submission.
-    #[inline]
+    #[inline(always)]
     fn work(&mut self, origin: &Origin, timing: Timing, kind: Kind, chosen: bool) -> Work {
         let (start, end) = match timing {
             Timing::Timed { start, end } => (start, end),
@@ -287,7 +294,7 @@ impl<'a> Intake<'a> {
     }
 
     /// Puts work on its GPU's schedule, and with a `subject` on the timeline.
-    #[inline]
+    #[inline(always)]
     fn place(
         &mut self,
         work: Work,

@@ -20,6 +20,7 @@ use crate::gaps::Longest;
 use crate::job::Job;
 use crate::places::Gpus;
 use crate::usage::Meter;
+use crate::work::{Recent, Work};
 use crate::{
     Calls, Durations, Filter, FilterError, Finding, Gap, Gpu, Kernels, Lane, RangeRow, StackRow,
     Subject, Summary, Timeline, Usage,
@@ -84,12 +85,7 @@ impl Profile {
     ) -> Result<Self, ProfileError> {
         let mut intake = prepare(open()?, options)?;
         let mut reader = open()?;
-        while let Some(record) = reader.next() {
-            match &record {
-                Ok(record) => intake.add(record, reader.chunk_offset()),
-                Err(_) => record.map(drop)?,
-            }
-        }
+        reader.visit(&mut intake)?;
         intake.selector.check_kernels()?;
         let chunks = std::mem::take(&mut intake.chunks);
         let mut profile = conclude(intake, options)?;
@@ -128,7 +124,7 @@ fn prepare<R: Read>(reader: Reader<R>, options: &Options) -> Result<Intake<'_>, 
     Ok(Intake::new(selector, gpus, has_ranges, timeline))
 }
 
-/// Goes through the GPU work, and then the spans, in order of time.
+/// Goes through the GPU work, and the spans, in order of time.
 fn conclude(intake: Intake, options: &Options) -> Result<Profile, ProfileError> {
     let (origin, window) = intake.window(&options.filter)?;
     let never_pins = intake.never_pins();
@@ -136,7 +132,7 @@ fn conclude(intake: Intake, options: &Options) -> Result<Profile, ProfileError> 
     let mut meters = vec![Meter::new(window.clone(), options.bins); gpus.len()];
     let mut watches = Vec::from_iter(gpus.iter().map(Watch::new));
     let mut longest = Longest::new(options.gaps);
-    let replayed = intake.schedule.replay(threads.len(), |work, calls| {
+    let judge = |work: &Work, calls: &Recent| {
         let Some(step) = meters[work.gpu].add(work) else {
             return;
         };
@@ -145,8 +141,7 @@ fn conclude(intake: Intake, options: &Options) -> Result<Profile, ProfileError> 
         if counted {
             longest.add(&step.idle, work);
         }
-    });
-    replayed.map_err(ProfileError::Scratch)?;
+    };
 
     let mut timeline = intake.timeline;
     let draw = |thread: usize, depth, row: usize, times| {
@@ -160,7 +155,11 @@ fn conclude(intake: Intake, options: &Options) -> Result<Profile, ProfileError> 
         }
     };
     let has_kernels = !intake.kernels.rows().is_empty();
-    let ranges = intake.ranges.finish(threads.len(), has_kernels, draw);
+    let (replayed, ranges) = side_by_side(
+        || intake.schedule.replay(threads.len(), judge),
+        || intake.ranges.finish(threads.len(), has_kernels, draw),
+    );
+    replayed.map_err(ProfileError::Scratch)?;
     timeline.iter_mut().for_each(Timeline::finish);
     Ok(Profile {
         stacks: intake.stacks.finish(intake.summary.definitions()),
@@ -180,4 +179,16 @@ fn conclude(intake: Intake, options: &Options) -> Result<Profile, ProfileError> 
         job: None,
         is_filtered: options.filter != Filter::default(),
     })
+}
+
+/// If no thread can be started, as under a low `ulimit -u`, one runs after the other.
+fn side_by_side<A, B: Send>(here: impl FnOnce() -> A, there: impl FnOnce() -> B + Send) -> (A, B) {
+    let (mut there, mut second) = (Some(there), None);
+    let first = std::thread::scope(|scope| {
+        let _ = std::thread::Builder::new()
+            .spawn_scoped(scope, || second = there.take().map(|work| work()));
+        here()
+    });
+    let second = second.or_else(|| there.map(|work| work()));
+    (first, second.expect("it ran on one thread or the other"))
 }

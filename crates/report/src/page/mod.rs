@@ -3,24 +3,30 @@
 //! The page is a fixed text around one block of JSON, from which its scripts draw everything. They
 //! put names into the page only as text.
 
+mod flame;
+
 use std::collections::BTreeMap;
 
 use serde::Serialize;
-use wavetap_analysis::{Durations, Lane, Options, Profile, Subject, cut_middle, short_name};
+use wavetap_analysis::{
+    Durations, Lane, Options, Profile, Subject, Timeline, cut_middle, short_name,
+};
 
 use crate::document::{self, SHORT_NAME_WIDTH};
 use crate::summary::{self, direction_name};
 use crate::{Document, advice};
 
-const SCRIPTS: [&str; 4] = [
+const SCRIPTS: [&str; 5] = [
     include_str!("text.js"),
     include_str!("tables.js"),
     include_str!("timeline.js"),
+    include_str!("flame.js"),
     include_str!("page.js"),
 ];
 const BINS: usize = 1000;
 const SLICES: usize = 150_000;
 const HISTOGRAM_BINS: usize = 32;
+const MAX_CHARTS: usize = 64;
 const MAX_ROWS: usize = 1000;
 const MAX_NAME: usize = 2000;
 
@@ -30,12 +36,15 @@ struct Data {
     filter: String,
     headline: String,
     remarks: Vec<String>,
+    /// Of a job's ranks.
+    verdict: Option<String>,
     caveats: String,
     /// By table: how many rows it has in all, and a histogram for each that is shown.
     tables: BTreeMap<&'static str, (usize, Vec<Vec<u64>>)>,
     /// For each GPU, the thousandths of each stretch that kernels and copies took.
     usage: Vec<Vec<[u64; 2]>>,
     bin_ns: u64,
+    flames: Vec<flame::Flame>,
     lanes: Vec<Track>,
     /// The names of slices.
     names: Vec<String>,
@@ -61,16 +70,19 @@ pub fn options(options: Options) -> Options {
 
 pub fn render(profile: &Profile, mut report: Document, filter: &str) -> serde_json::Result<String> {
     let tables = tables(profile);
+    let flames = flame::all(&report);
     bound(&mut report);
     let bin_ns = report.wall_ns.div_ceil(BINS as u64).max(1);
     let thousandths = |time: u64| (time as f64 * 1000.0 / bin_ns as f64).ceil() as u64;
     let usage = profile.gpus.iter().filter_map(|(_, usage)| usage.as_ref());
-    let usage =
-        usage.map(|usage| Vec::from_iter(usage.over_time.iter().map(|bin| bin.map(thousandths))));
+    let usage = usage
+        .take(MAX_CHARTS)
+        .map(|usage| Vec::from_iter(usage.over_time.iter().map(|bin| bin.map(thousandths))));
     let (lanes, names) = tracks(profile);
     let timeline = profile.timeline.as_ref();
     let ranks = report.job.as_ref().map(|job| job.verdict());
     let data = Data {
+        verdict: report.job.as_ref().map(|job| job.verdict()),
         report,
         filter: filter.into(),
         headline: summary::headline(&profile.summary, !filter.is_empty())
@@ -81,6 +93,7 @@ pub fn render(profile: &Profile, mut report: Document, filter: &str) -> serde_js
         tables,
         usage: usage.collect(),
         bin_ns,
+        flames,
         lanes,
         names,
         resolution_ns: timeline.map_or(0, |timeline| timeline.resolution),
@@ -121,6 +134,7 @@ fn tables(profile: &Profile) -> BTreeMap<&'static str, (usize, Vec<Vec<u64>>)> {
 }
 
 fn bound(report: &mut Document) {
+    (report.frames, report.stacks) = Default::default();
     report.kernels.truncate(MAX_ROWS);
     report.functions.truncate(MAX_ROWS);
     report.ranges.truncate(MAX_ROWS);
@@ -182,6 +196,9 @@ fn label_of(profile: &Profile, lane: Lane) -> String {
     let definitions = profile.summary.definitions();
     let several = profile.summary.active_processes().len() > 1;
     let (process, label) = match lane {
+        Lane::OtherStreams {
+            gpu: Timeline::LAST_GPU,
+        } => return "Further GPUs".into(),
         Lane::OtherStreams { gpu } => return format!("GPU {gpu} other streams"),
         Lane::OtherThreads => return "Other threads".into(),
         Lane::Stream {

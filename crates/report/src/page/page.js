@@ -27,6 +27,12 @@ function drawFindings() {
   if (report.gpus.length) section("findings", findings.length ? "Findings" : "Findings: none", [], ...findings, ...remarks);
 }
 
+function drawRanks() {
+  const times = [["Kernel time", "kernel_ns", duration], ["In collectives", "wait_ns", duration], ["Behind", "lag_ns", duration]];
+  table("ranks", "Ranks", report.job.ranks, [["Host", "host"], ["Rank", "rank", count], ["Kernels", "kernels", count], ...times]);
+  document.querySelector("#ranks .top")?.after(element("p", {}, data.verdict));
+}
+
 function drawTables() {
   const times = [
     ["Calls", "calls", count],
@@ -83,9 +89,11 @@ function drawNotes() {
 }
 
 drawHeader();
+if (report.job) drawRanks();
 drawFindings();
 if (report.gpus.length) drawUsage();
 if (data.lanes.length) drawTimeline();
+if (data.flames.length) drawFlames();
 drawTables();
 drawNotes();
 onresize = matchMedia("(prefers-color-scheme: dark)").onchange = () => zoomTo(view.from, view.to);

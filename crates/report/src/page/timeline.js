@@ -61,14 +61,15 @@ function prepare(canvas, height, from, to) {
 }
 
 function drawUsage() {
-  const ROW = report.gpus.length > 4 ? 40 : 60;
+  const gpus = report.gpus.slice(0, data.usage.length);
+  const ROW = gpus.length > 4 ? 40 : 60;
   const canvas = element("canvas");
   const key = (name, label) => element("span", { className: "key", style: `--color: var(--${name})` }, label);
   const tools = [key("kernel", "Kernels"), key("copy", "Copies"), faint("Drag to show a stretch below")];
-  section("usage", "Utilization", tools, canvas);
+  section("usage", gpus.length < report.gpus.length ? `Utilization of the first ${gpus.length} GPUs` : "Utilization", tools, canvas);
   painters.push(() => {
-    const [pen, width] = prepare(canvas, ROW * report.gpus.length, 0, wall);
-    report.gpus.forEach((gpu, row) => {
+    const [pen, width] = prepare(canvas, ROW * gpus.length, 0, wall);
+    gpus.forEach((gpu, row) => {
       const [top, tall, step] = [AXIS + row * ROW, ROW - 6, (data.bin_ns / wall) * width];
       pen.fillStyle = color("ink");
       pen.fillText(printable(`GPU ${gpu.gpu} (node ${gpu.node})`), 0, top + 9);
@@ -87,7 +88,7 @@ function drawUsage() {
       }
     });
     if (view.to - view.from == wall) return;
-    const box = [LABELS + (view.from / wall) * width, AXIS - 2, ((view.to - view.from) / wall) * width, ROW * report.gpus.length - 2];
+    const box = [LABELS + (view.from / wall) * width, AXIS - 2, ((view.to - view.from) / wall) * width, ROW * gpus.length - 2];
     pen.strokeStyle = color("ink");
     pen.strokeRect(...box);
   });

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use wavetap_analysis::{Options, Profile};
 use wavetap_devkit::browser;
 use wavetap_report::{Document, page};
-use wavetap_trace::{Label, Note, Reader, Record};
+use wavetap_trace::{Frame, Label, Note, Reader, Record, Stack};
 
 use self::built::{Built, US};
 
@@ -176,6 +176,42 @@ fn a_slow_start_is_pointed_out_with_the_filter_that_skips_it() {
         "The trace has no calls, which some of the checks need: record with --runtime-trace.",
     ];
     assert_eq!(remarks, json!(expected));
+}
+
+#[test]
+fn the_flame_graph_adds_up_by_caller_and_widens_on_a_click() {
+    let mut built = Built::new();
+    for (id, symbol) in (1..).zip(["main", HOSTILE[0], "step"]) {
+        let symbol = symbol.into();
+        built.definitions.push(Record::Frame(Frame {
+            id,
+            symbol,
+            ..Frame::default()
+        }));
+    }
+    for (id, frames) in (1..).zip([vec![1, 2], vec![1, 3]]) {
+        built.definitions.push(Record::Stack(Stack {
+            id,
+            frames,
+            ..Stack::default()
+        }));
+    }
+    for (name, stack, start, end) in [("a", 1, 0, 250), ("a", 2, 300, 800), ("b", 2, 900, 1150)] {
+        built.kernel(name, [0, start, end]).origin.stack = stack;
+    }
+    let script = r##"
+        const boxes = () => all(".flame div").map((box) => `${box.textContent} ${parseInt(box.style.left)}+${parseInt(box.style.width)}`);
+        const whole = boxes();
+        all(".flame div").find((box) => box.textContent == "step").click();
+        return [whole, boxes()].map((list) => list.join(", "));"##;
+    let expected = [
+        format!(
+            "GPU time 0+100, main 0+100, {} 0+25, step 25+75, hipLaunchKernel 0+25, hipLaunchKernel 25+75, a 0+25, a 25+50, b 75+25",
+            HOSTILE[0]
+        ),
+        "GPU time 0+100, main 0+100, step 0+100, hipLaunchKernel 0+100, a 0+66, b 66+33".into(),
+    ];
+    assert_eq!(ask(&render(&built, "stacks"), script), json!(expected));
 }
 
 #[test]
