@@ -87,7 +87,10 @@ impl Kernels {
     #[inline]
     pub(crate) fn count(&mut self, index: usize, registers: [u32; 3], dispatch: &Dispatch) {
         let row = &mut self.rows[index];
-        row.durations.add(dispatch.timing);
+        match dispatch.probed {
+            true => row.durations.totals.add_dispatch(dispatch),
+            false => row.durations.add(dispatch.timing),
+        }
         let [x, y, z] = dispatch.workgroup;
         let launch = Launch {
             vector_registers: registers[0],

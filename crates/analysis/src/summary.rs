@@ -248,7 +248,7 @@ impl Summary {
                 self.kernels
                     .entry(kernel)
                     .or_default()
-                    .add(dispatch.timing, 0);
+                    .add_dispatch(dispatch);
                 let gpu = (dispatch.origin.process, dispatch.agent);
                 self.gpu_kernels
                     .entry(gpu)

@@ -1,6 +1,6 @@
 //! Running totals over a group of events.
 
-use wavetap_trace::Timing;
+use wavetap_trace::{Dispatch, Timing};
 
 /// Counts and durations, in nanoseconds. Sums saturate, since a trace's values are not trusted.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -9,6 +9,8 @@ pub struct Totals {
     pub timed: u64,
     pub untimed: u64,
     pub unfinished: u64,
+    /// The dispatches whose times are left out because they ran with a probe.
+    pub probed: u64,
     pub total: u64,
     pub min: u64,
     pub max: u64,
@@ -23,7 +25,7 @@ pub struct Totals {
 impl Totals {
     /// All the events, with times or without.
     pub fn count(&self) -> u64 {
-        self.timed + self.untimed + self.unfinished
+        self.timed + self.untimed + self.unfinished + self.probed
     }
 
     pub fn mean(&self) -> Option<u64> {
@@ -42,6 +44,14 @@ impl Totals {
     /// Bytes a second, while the timed copies ran.
     pub fn bandwidth(&self) -> Option<f64> {
         (self.total > 0).then(|| self.timed_bytes as f64 * 1e9 / self.total as f64)
+    }
+
+    #[inline]
+    pub(crate) fn add_dispatch(&mut self, dispatch: &Dispatch) {
+        match dispatch.probed && dispatch.timing != Timing::Unfinished {
+            true => self.probed += 1,
+            false => self.add(dispatch.timing, 0),
+        }
     }
 
     #[inline(always)]
@@ -77,6 +87,7 @@ impl Totals {
         self.timed += other.timed;
         self.untimed += other.untimed;
         self.unfinished += other.unfinished;
+        self.probed += other.probed;
         self.total = self.total.saturating_add(other.total);
         self.squares = self.squares.saturating_add(other.squares);
         self.bytes = self.bytes.saturating_add(other.bytes);

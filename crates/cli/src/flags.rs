@@ -44,6 +44,7 @@ pub fn argument(flag: &'static Flag) -> Arg {
         Part::General => "Options",
         Part::Tracing => "What to record",
         Part::Export => "Statistics, summaries and names in the exported files",
+        Part::Probes => "Looking inside kernels",
         Part::Launch => "Launching",
         Part::Attach => "Attaching",
     })

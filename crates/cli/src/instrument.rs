@@ -1,14 +1,14 @@
 //! `wavetap instrument`: the rewriting that `--probe` does, on a file.
 
-use std::fs::File;
-use std::io::{self, Read, Write};
+use std::io::{self, Write};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail, ensure};
 use serde::Serialize;
-use wavetap_instrument::{Footprint, LaunchPlan, Probe, ProbeError, Refusal, Rewriter, Storage};
+use wavetap_capture::grammar::read_probe;
+use wavetap_instrument::{Footprint, LaunchPlan, Probe, Refusal, Rewriter, Storage};
 use wavetap_isa::Embedded;
 
 use crate::inspect::input::{Input, Pattern, demangled};
@@ -66,19 +66,8 @@ struct Summary {
     launch: LaunchPlan,
 }
 
-/// Reads the value of `--probe`, and the file that it may name.
-pub fn probe(text: &str) -> Result<Probe, ProbeError> {
-    Probe::parse(text, |path| {
-        let mut bytes = Vec::new();
-        File::open(path)?
-            .take(Probe::MAX_FILE_BYTES + 1)
-            .read_to_end(&mut bytes)?;
-        Ok(bytes)
-    })
-}
-
 pub fn run(args: Args) -> Result<ExitCode> {
-    let (probe, pattern) = (probe(&args.probe)?, args.input.pattern());
+    let (probe, pattern) = (read_probe(&args.probe)?, args.input.pattern());
     let identity = |path: &Path| path.metadata().ok().map(|file| (file.dev(), file.ino()));
     if let Some(output) = args.output.as_deref().and_then(identity) {
         let own = matches!(probe, Probe::Custom(_)).then(|| Path::new(&args.probe));

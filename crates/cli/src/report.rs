@@ -1,6 +1,7 @@
 //! `wavetap report`: where the time went, on one screen.
 
 mod html;
+mod source;
 pub mod view;
 
 use std::path::PathBuf;
@@ -8,7 +9,7 @@ use std::process::ExitCode;
 
 use wavetap_analysis::Options;
 use wavetap_report::stacks::{self, Weight};
-use wavetap_report::{Document, screen};
+use wavetap_report::{Document, probes, screen};
 
 use self::view::{View, json, print, profile};
 
@@ -26,6 +27,9 @@ pub struct Args {
     /// Print folded stacks for a flame graph, weighted by GPU time or by time spent waiting
     #[arg(long, value_enum, value_name = "TIME", ignore_case = true, num_args = 0..=1, require_equals = true, default_missing_value = "gpu", conflicts_with_all = ["json", "top", "html"])]
     folded: Option<Folded>,
+    /// Print the whole source and disassembly of probed kernels, with their counts
+    #[arg(long, conflicts_with_all = ["json", "top", "html", "folded"])]
+    annotate: bool,
     #[command(flatten)]
     view: View,
 }
@@ -56,9 +60,16 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
                 continue;
             }
         };
-        let document = Document::of(&trace.to_string_lossy(), &profile);
+        let document = source::document(trace, &profile);
         let text = if let Some(weight) = args.folded {
             folded(&document, weight)?
+        } else if args.annotate {
+            anyhow::ensure!(
+                !document.probes.is_empty(),
+                "no dispatch in {trace:?} ran with a probe\nhelp: record with --probe blocks, or widen any filter"
+            );
+            separator.to_owned()
+                + &probes::text::annotated(&document, args.view.layout().columns.max(80))
         } else if args.view.json {
             json(&document, args.traces.len() == 1)?
         } else {

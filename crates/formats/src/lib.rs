@@ -29,6 +29,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 pub use import::{OpenError, Trace};
+pub use names::truncated;
 pub use options::{AgentIndex, ExportOptions, KernelNames};
 pub use source::Source;
 

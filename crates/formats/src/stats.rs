@@ -12,7 +12,7 @@ use crate::view::{Detail, View};
 /// Room for the names of spans, of which a program may have as many as it has spans.
 const SPAN_NAME_BYTES: usize = 32 << 20;
 
-/// Only finished events with times count, so that a mean is the total over the count.
+/// Only finished events with times count, so that a mean is the total over the count. A probe's times do not.
 pub struct Stats {
     defined: Named<(ProcessKey, Domain)>,
     spans: Named<(ProcessKey, Domain)>,
@@ -36,7 +36,7 @@ impl Stats {
                 Detail::Host(.., Some(_)) => &mut stats.spans,
                 _ => &mut stats.defined,
             };
-            if event.timing.is_none() {
+            if event.timing.is_none() && !event.is_probed() {
                 let (start, end) = (event.start, event.end);
                 names.add(
                     (event.process, event.kind.domain),

@@ -30,6 +30,8 @@ pub struct Event<'a> {
     /// `untimed` or `unfinished`, if the times are not those of a finished event.
     pub timing: Option<&'static str>,
     pub detail: Detail<'a>,
+    /// What a dispatch's probe found. Only [`View::each_event`] fills it in.
+    pub probe: Option<&'a ProbeResult>,
 }
 
 #[derive(Clone, Copy)]
@@ -39,6 +41,12 @@ pub enum Detail<'a> {
     Dispatch(&'a Dispatch),
     Copy(&'a MemoryCopy),
     Allocation(&'a Allocation),
+}
+
+impl Event<'_> {
+    pub fn is_probed(&self) -> bool {
+        matches!(self.detail, Detail::Dispatch(dispatch) if dispatch.probed)
+    }
 }
 
 pub const UNFINISHED: &str = "unfinished";
@@ -72,8 +80,12 @@ impl<'a> View<'a> {
         &self,
         mut visit: impl FnMut(&Event) -> Result<(), ExportError>,
     ) -> Result<(), ExportError> {
+        let mut results = ProbeResults::default();
         for record in self.source.records()? {
-            if let Some(event) = self.event(&record?) {
+            let record = record?;
+            let result = results.add(&record);
+            if let Some(mut event) = self.event(&record) {
+                event.probe = result.as_ref();
                 visit(&event)?;
             }
         }
@@ -93,6 +105,7 @@ impl<'a> View<'a> {
             end: call.end.max(call.start),
             timing: call.unfinished.then_some(UNFINISHED),
             detail: Detail::Host(call, values, span),
+            probe: None,
         };
         let work = |kind, name, origin: &Origin, timing, detail| {
             let (start, end, timing) = match timing {
@@ -116,6 +129,7 @@ impl<'a> View<'a> {
                 end,
                 timing,
                 detail,
+                probe: None,
             }
         };
         Some(match record {
@@ -176,6 +190,27 @@ impl<'a> View<'a> {
         function
             .into_iter()
             .flat_map(|function| function.arguments(values))
+    }
+
+    /// Each GPU of the process with each counter that its probes have, and that counter's place from 1.
+    pub fn counters(
+        &self,
+        process: ProcessKey,
+    ) -> impl Iterator<Item = (&'a Agent, u64, &'a probes::Counter)> + use<'a> {
+        let kernel = self
+            .definitions
+            .probed_kernels()
+            .find(|kernel| kernel.process == process);
+        let counters = kernel.map_or(&[][..], |kernel| &kernel.counters);
+        let gpus = self
+            .definitions
+            .agents()
+            .filter(move |agent| agent.process == process && agent.kind == AgentKind::Gpu);
+        gpus.flat_map(move |agent| {
+            (1..)
+                .zip(counters)
+                .map(move |(id, counter)| (agent, id, counter))
+        })
     }
 
     pub fn pid(&self, key: ProcessKey) -> u32 {

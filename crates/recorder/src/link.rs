@@ -132,6 +132,9 @@ impl Link {
                 .translate(buffer, clocks, out)?
                 .unwrap_or(*last_call);
         }
+        if let Some((serial, answer)) = self.translator.prober.answer.take() {
+            channel.mailbox().put(serial, &answer);
+        }
         Ok(most)
     }
 
@@ -215,6 +218,10 @@ fn explain(kind: Lost) -> (&'static str, &'static str) {
         Lost::Copies => ("copies", NO_ROOM),
         Lost::Spans => ("markers, ranges or OpenMP constructs", NO_ROOM),
         Lost::Allocations => ("allocations or frees", NO_ROOM),
+        Lost::Probes => (
+            "probe results",
+            "their dispatches ran without the probe; a note says why",
+        ),
         Lost::Stacks => (
             "call stacks",
             "the process had over 100,000 different ones, or a thread's ring was full; their calls and GPU work count in no stack",

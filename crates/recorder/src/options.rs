@@ -1,6 +1,7 @@
 //! What to record, and how.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use wavetap_trace::domain;
 use wavetap_wire::{Selection, Sources};
@@ -12,6 +13,8 @@ pub struct Options {
     pub sources: BTreeSet<Source>,
     pub selection: Selection,
     pub when_full: WhenFull,
+    /// It needs [`Source::Kernels`].
+    pub probing: Option<Arc<crate::Probing>>,
     /// Stamp with the system's clock call even where the faster time stamp counter seems fit.
     pub avoid_tsc: bool,
     /// Attach even to a process whose seccomp filter cannot be read. Such a filter can kill it.
@@ -24,6 +27,7 @@ impl Options {
             sources: sources.into_iter().collect(),
             selection: Selection::default(),
             when_full,
+            probing: None,
             avoid_tsc: false,
             allow_unchecked_seccomp: false,
         }
@@ -97,10 +101,14 @@ impl Options {
     }
 
     pub(crate) fn bits(&self) -> Sources {
-        self.chosen()
-            .fold(crate::openmp::bits(&self.sources), |bits, &(_, bit, _)| {
-                bits.with(bit)
-            })
+        let probes = self
+            .probing
+            .as_ref()
+            .map_or(Sources::NONE, |_| Sources::PROBES);
+        self.chosen().fold(
+            crate::openmp::bits(&self.sources).with(probes),
+            |bits, &(_, bit, _)| bits.with(bit),
+        )
     }
 
     pub(crate) fn option_names(&self) -> Vec<String> {

@@ -38,6 +38,10 @@ pub(crate) struct Output<S> {
     functions: HashMap<Description, FunctionId>,
     pub sizes: HashMap<FunctionId, Size>,
     pub naming: Naming,
+    pub probing: Option<std::sync::Arc<crate::Probing>>,
+    /// Whether any kernel has passed the probes' filters, and any dispatch has had a probe.
+    pub any_kernel_chosen: bool,
+    pub any_probed: bool,
     processes: u32,
 }
 
@@ -50,6 +54,9 @@ impl<S: Sink> Output<S> {
             functions: HashMap::new(),
             sizes: HashMap::new(),
             naming: Naming::default(),
+            probing: None,
+            any_kernel_chosen: false,
+            any_probed: false,
             processes: 0,
         }
     }

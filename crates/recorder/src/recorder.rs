@@ -114,6 +114,7 @@ impl<S: Sink> Recorder<S> {
         );
         let lines = lines.map_err(Error::during("make an event descriptor"))?;
         let mut out = Output::new(sink);
+        out.probing = options.probing.clone();
         out.write(&Record::Recording(Recording {
             producer: concat!("wavetap ", env!("CARGO_PKG_VERSION")).into(),
             host: nix::unistd::gethostname()
@@ -289,6 +290,7 @@ impl<S: Sink> Recorder<S> {
         }
         self.out.finish_stacks();
         self.explain_emptiness();
+        crate::probes::explain_emptiness(&mut self.out);
         markers::explain_emptiness(&self.lines, self.attached, &mut self.out);
         self.out.write(&Record::End(End {
             time: timeline::now(),

@@ -35,6 +35,7 @@ pub struct Document {
     pub gaps: Vec<Gap>,
     pub frames: Vec<stacks::Frame>,
     pub stacks: Vec<stacks::Stack>,
+    pub probes: Vec<crate::probes::Probed>,
     pub lost: Vec<Lost>,
     pub notes: Vec<String>,
     pub warnings: Vec<String>,
@@ -95,6 +96,8 @@ pub struct Kernel {
     pub short_name: String,
     #[serde(flatten)]
     pub times: Times,
+    /// The dispatches that ran with a probe, whose times are left out.
+    pub probed: u64,
     pub occupancy: Option<f64>,
     pub occupancy_limit: Option<String>,
     pub vector_registers: u32,
@@ -226,6 +229,7 @@ impl Document {
             gaps: profile.gaps.iter().map(|each| gap(profile, each)).collect(),
             frames,
             stacks,
+            probes: crate::probes::of(profile),
             lost: lost.collect(),
             notes: (notes.chain(advice::unattributed(profile)))
                 .chain(advice::remarks(profile))
@@ -236,7 +240,7 @@ impl Document {
 }
 
 impl Times {
-    fn of(durations: &Durations) -> Self {
+    pub(crate) fn of(durations: &Durations) -> Self {
         let (totals, percentiles) = (&durations.totals, durations.percentiles([50, 99]));
         Self {
             calls: totals.count(),
@@ -301,6 +305,7 @@ fn kernel(definitions: &Definitions, row: &KernelRow) -> Kernel {
         name: row.name.clone(),
         short_name: short_name(&row.name, SHORT_NAME_WIDTH),
         times: Times::of(&row.durations),
+        probed: row.durations.totals.probed,
         occupancy: occupancy.as_ref().map(|(share, _)| *share),
         occupancy_limit: occupancy.and_then(|(_, limit)| limit),
         vector_registers: launch.vector_registers,

@@ -8,6 +8,7 @@ pub mod diff;
 pub mod document;
 mod occupancy;
 pub mod page;
+pub mod probes;
 pub mod ranks;
 pub mod screen;
 pub mod stacks;

@@ -78,6 +78,11 @@ pub fn caveats(summary: &Summary) -> String {
     for (state, amounts, meaning) in [
         ("Untimed", untimed, "the GPU gave no usable times"),
         ("Unfinished", unfinished, "the recording ended first"),
+        (
+            "Probed",
+            listed(&[(dispatches.probed, DISPATCHES)]),
+            "a probe slows them; `wavetap report` has its results",
+        ),
     ] {
         if let Some(amounts) = amounts {
             lines += &format!("{state}: {amounts}, counted without a duration ({meaning})\n");

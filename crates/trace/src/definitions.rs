@@ -4,8 +4,8 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::sync::OnceLock;
 
-use crate::Frame;
 use crate::model::*;
+use crate::{Frame, ProbedKernel};
 
 /// The processes, threads, functions, agents and kernels of a trace.
 ///
@@ -23,6 +23,7 @@ pub struct Definitions {
     /// By process, stream and agent, each with all that was said of its subject.
     labels: BTreeMap<(ProcessKey, Option<u32>, Option<AgentId>), Label>,
     frames: BTreeMap<u32, Frame>,
+    probed_kernels: BTreeMap<(ProcessKey, u32), ProbedKernel>,
     stacks: BTreeMap<(ProcessKey, u32), Vec<u32>>,
 }
 
@@ -57,6 +58,12 @@ impl Definitions {
                 let known = self.labels.entry(subject).or_insert_with(|| label.clone());
                 known.name = label.name.clone().or(known.name.take());
                 known.device = label.device.or(known.device);
+            }
+            Record::ProbedKernel(part) => {
+                let entry = self.probed_kernels.entry((part.process, part.id));
+                entry
+                    .and_modify(|whole| whole.append(part))
+                    .or_insert_with(|| (**part).clone());
             }
             Record::Frame(frame) => {
                 self.frames.insert(frame.id, frame.clone());
@@ -141,6 +148,14 @@ impl Definitions {
 
     pub fn code_objects(&self) -> impl Iterator<Item = &CodeObject> {
         self.code_objects.values()
+    }
+
+    pub fn probed_kernel(&self, process: ProcessKey, id: u32) -> Option<&ProbedKernel> {
+        self.probed_kernels.get(&(process, id))
+    }
+
+    pub fn probed_kernels(&self) -> impl Iterator<Item = &ProbedKernel> {
+        self.probed_kernels.values()
     }
 
     pub fn frame(&self, id: u32) -> Option<&Frame> {

@@ -37,6 +37,7 @@ impl Record {
             Self::Allocation(memory) => {
                 (memory.origin.process, memory.origin.tid, Some(memory.end))
             }
+            Self::ProbeResult(result) => (result.process, 0, Some(result.time)),
             _ => return None,
         };
         Some(Event { process, tid, end })

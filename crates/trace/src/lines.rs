@@ -41,6 +41,8 @@ kinds! {
     "label" => Label,
     "frame" => Frame,
     "stack" => Stack,
+    "probed_kernel" => ProbedKernel,
+    "probe_result" => ProbeResult,
     "loss" => Loss,
     "note" => Note,
     "end" => End,

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Frame, Stack};
+use crate::{Frame, ProbeResult, ProbedKernel, Stack};
 
 /// One item of a trace.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -23,6 +23,8 @@ pub enum Record {
     Label(Label),
     Frame(Frame),
     Stack(Stack),
+    ProbedKernel(Box<ProbedKernel>),
+    ProbeResult(Box<ProbeResult>),
     Call(Call),
     /// A call with the values of its arguments and result. It is one call, as [`Record::Call`] is.
     CallWithValues(Call, Vec<u64>),
@@ -393,6 +395,8 @@ pub struct Dispatch {
     pub lds: u32,
     /// Bytes for each work-item.
     pub scratch: u32,
+    /// It ran with a probe in it, so its duration is not the kernel's own.
+    pub probed: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]

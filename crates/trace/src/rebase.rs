@@ -41,6 +41,10 @@ impl Record {
             | Self::Unload(Unload { process, time, .. }) => {
                 (*process, *time) = (to.process(*process), to.time(*time));
             }
+            Self::ProbedKernel(kernel) => kernel.process = to.process(kernel.process),
+            Self::ProbeResult(result) => {
+                (result.process, result.time) = (to.process(result.process), to.time(result.time))
+            }
             Self::Note(note) => note.process = note.process.map(|key| to.process(key)),
             Self::Call(call) | Self::CallWithValues(call, _) | Self::Span(Span { call, .. }) => {
                 call.process = to.process(call.process);

@@ -5,13 +5,15 @@ use crate::model::*;
 
 pub const CALL_COLUMNS: usize = 10;
 pub const SPAN_COLUMNS: usize = 11;
-pub const DISPATCH_COLUMNS: usize = 25;
+pub const DISPATCH_COLUMNS: usize = 26;
 pub const COPY_COLUMNS: usize = 18;
 pub const ALLOCATION_COLUMNS: usize = 19;
 /// Calls and spans begin with the same columns.
 const HOST_COLUMNS: usize = 9;
 /// So do dispatches, copies and allocations. Their own columns follow, and then the stack.
 const WORK_COLUMNS: usize = 12;
+/// A dispatch has this one after its stack.
+const PROBED: usize = 25;
 
 /// Indexed by the number that stands for each in the file.
 const DIRECTIONS: [Direction; 6] = [
@@ -156,7 +158,9 @@ pub fn from_dispatch(dispatch: &Dispatch) -> [u64; DISPATCH_COLUMNS] {
         dispatch.lds.into(),
         dispatch.scratch.into(),
     ];
-    from_work(&dispatch.origin, dispatch.timing, &own)
+    let mut row = from_work(&dispatch.origin, dispatch.timing, &own);
+    row[PROBED] = dispatch.probed.into();
+    row
 }
 
 #[inline]
@@ -175,6 +179,7 @@ pub fn to_dispatch(row: [u64; DISPATCH_COLUMNS]) -> Dispatch {
         workgroup: [wx, wy, wz],
         lds,
         scratch,
+        probed: row[PROBED] != 0,
     }
 }
 

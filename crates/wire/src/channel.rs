@@ -7,6 +7,7 @@ use std::os::fd::AsRawFd;
 use std::ptr;
 use std::sync::atomic::AtomicU64;
 
+use crate::probe::Mailbox;
 use crate::{Control, Ring, Running};
 
 /// Rings in a channel. The file is sparse, so only those in use take memory.
@@ -30,6 +31,7 @@ struct Layout {
     positions: [[Position; 2]; RINGS],
     running: [Running; RINGS],
     words: [Words; RINGS],
+    mailbox: Mailbox,
 }
 
 const BYTES: usize = size_of::<Layout>();
@@ -69,6 +71,10 @@ impl Channel {
     pub fn ring(&self, index: usize) -> Ring<'_> {
         let [head, tail] = &self.layout().positions[index];
         Ring::new(&head.0, &tail.0, &self.layout().words[index].0)
+    }
+
+    pub fn mailbox(&self) -> &Mailbox {
+        &self.layout().mailbox
     }
 
     /// The calls in progress on the thread that has the ring of this index.

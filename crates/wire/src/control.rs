@@ -123,6 +123,8 @@ impl Sources {
     pub const MPI: Self = Self(1 << 23);
     /// The call stack of whichever launches, copies and waits are recorded.
     pub const STACKS: Self = Self(1 << 15);
+    /// The recorder rewrites kernels, and says which launches run the rewritten ones.
+    pub const PROBES: Self = Self(1 << 16);
     /// The parts of [`Self::OPENMP`], each of which is recorded only if its bit is set too.
     pub const OPENMP_THREAD: Self = Self(1 << 24);
     pub const OPENMP_PARALLEL: Self = Self(1 << 25);
@@ -177,6 +179,8 @@ pub enum Lost {
     Copies,
     Spans,
     Allocations,
+    /// Dispatches that should have had a probe.
+    Probes,
     /// Queue packets that reached the GPU without the agent's reading them.
     UnseenPackets,
     /// Queue packets in a format that the agent does not know.
@@ -185,12 +189,13 @@ pub enum Lost {
 }
 
 impl Lost {
-    pub const ALL: [Self; 8] = [
+    pub const ALL: [Self; 9] = [
         Self::Calls,
         Self::Dispatches,
         Self::Copies,
         Self::Spans,
         Self::Allocations,
+        Self::Probes,
         Self::UnseenPackets,
         Self::UnknownPackets,
         Self::Stacks,

@@ -9,6 +9,7 @@
 mod channel;
 mod control;
 pub mod message;
+pub mod probe;
 mod ring;
 mod running;
 mod selection;

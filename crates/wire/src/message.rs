@@ -142,6 +142,15 @@ bodies! {
     /// The text is something that the user should be told.
     12 Note { stamp: u64, }
 
+    /// Asks for the kernel with the `probe`th probe in it. The [answer](crate::probe::Answer) has `serial`.
+    56 ProbeQuestion { serial: u64, kernel_object: u64, probe: u64, }
+
+    /// The bytes from `offset` on, of a kernel's code object or a dispatch's log. They follow as values.
+    57 Part { what: u64, subject: u64, offset: u64, total: u64, }
+
+    /// This dispatch runs a rewritten kernel. It comes before the dispatch's [`Completion`].
+    58 Probing { id: u64, twin: u64, ticks_per_second: u64, }
+
     /// The text is the name that the program gave to something. `what` is a [`Named`].
     40 Name { what: u64, handle: u64, stamp: u64, }
 
@@ -188,6 +197,16 @@ bodies! {
 
     /// HIP's number for the GPU at this PCI address. `location` holds bus, device and function.
     37 Device { number: u64, domain: u32, location: u32, }
+}
+
+impl ProbeQuestion {
+    /// In place of a probe: asks which launches take one.
+    pub const LAUNCHES: u64 = u64::MAX;
+}
+
+impl Part {
+    pub const CODE: u64 = 0;
+    pub const LOG: u64 = 1;
 }
 
 impl Unload {
@@ -343,6 +362,11 @@ impl<'a> Message<'a> {
     pub fn body_and_text<T: Body>(&self) -> Result<(T, &'a [u8]), Corrupt> {
         let (body, text) = T::read_from_prefix(self.rest.as_bytes()).map_err(|_| Corrupt)?;
         Ok((body, trim(text)))
+    }
+
+    /// The body and all the bytes after it, with the zeros that fill the last word.
+    pub fn body_and_bytes<T: Body>(&self) -> Result<(T, &'a [u8]), Corrupt> {
+        T::read_from_prefix(self.rest.as_bytes()).map_err(|_| Corrupt)
     }
 
     /// The body and all the words after it.

@@ -280,9 +280,40 @@ impl Packet {
         }
     }
 
+    pub fn arguments_address(self) -> u64 {
+        self.word(5).load(Relaxed)
+    }
+
+    /// The first `count` bytes of a dispatch's arguments, which it must have.
+    pub fn argument_bytes(self, count: usize) -> Vec<u8> {
+        match self.arguments_address() {
+            0 => Vec::new(),
+            // SAFETY: the producer has written them from the host, and keeps them until the kernel ends.
+            address => unsafe { std::slice::from_raw_parts(address as *const u8, count) }.to_vec(),
+        }
+    }
+
+    /// Points a dispatch at a rewritten kernel, and at `arguments` that start with a copy of its own.
+    ///
+    /// A GPU may copy the packet at any moment, so the kernel changes last: the original can run with
+    /// all the rest. The fences keep an old wrapper out of the GPU's caches, and the log in memory.
+    pub fn redirect(self, kernel_object: u64, arguments: u64, private_bytes: u32) {
+        const SYSTEM_FENCES: u32 = 2 << 9 | 2 << 11;
+        let header = self.half(0).load(Relaxed);
+        self.half(0)
+            .store(header & !(15 << 9) | SYSTEM_FENCES, Relaxed);
+        self.half(6)
+            .store(self.half(6).load(Relaxed).max(private_bytes), Relaxed);
+        store_fence();
+        self.word(5).store(arguments, Release);
+        store_fence();
+        self.word(4).store(kernel_object, Release);
+        store_fence();
+    }
+
     /// The first `count` words of a dispatch's arguments, which it must have, and then zeros.
     pub fn arguments<const N: usize>(self, count: usize) -> [u64; N] {
-        let address = self.word(5).load(Relaxed);
+        let address = self.arguments_address();
         let count = if address != 0 && address.is_multiple_of(8) {
             count
         } else {

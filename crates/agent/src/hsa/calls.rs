@@ -76,6 +76,8 @@ pub struct LoadedCode {
     pub size: u64,
     pub delta: i64,
     pub uri: Vec<u8>,
+    /// The address and the size of the file, as the loader was given it.
+    pub storage: (u64, u64),
 }
 
 /// Enough room for any attribute that we ask for.
@@ -85,7 +87,7 @@ pub struct Attribute(pub [u8; 64]);
 
 impl Attribute {
     /// Zeros, unless `get` succeeds.
-    fn read(get: impl FnOnce(Ptr) -> u32) -> Self {
+    pub fn read(get: impl FnOnce(Ptr) -> u32) -> Self {
         let mut value = Self([0; 64]);
         if get((&raw mut value).cast()) == SUCCESS {
             value
@@ -290,10 +292,30 @@ impl Calls {
                     size,
                     delta: delta as i64,
                     uri,
+                    storage: (info(code::STORAGE).u64(), info(code::STORAGE_SIZE).u64()),
                 });
             }
         });
         found
+    }
+
+    /// The one that holds a GPU's `address`.
+    pub fn code_object_at(self, address: u64) -> Option<LoadedCode> {
+        let query = self.loader().query_executable?;
+        // SAFETY: the buffer is larger than a handle.
+        let executable = Attribute::read(|executable| unsafe { query(address, executable) }).u64();
+        let objects = (executable != 0).then(|| self.code_objects(Some(executable)))?;
+        objects
+            .into_iter()
+            .find(|code| address.wrapping_sub(code.base) < code.size)
+    }
+
+    /// Where the loader keeps its own copy of what it has loaded at `address`.
+    pub fn host_address(self, address: u64) -> Option<u64> {
+        let query = self.loader().query_host_address?;
+        // SAFETY: the buffer is larger than an address.
+        Some(Attribute::read(|copy| unsafe { query(address, copy) }).u64())
+            .filter(|&copy| copy != 0)
     }
 
     /// Visits one executable, or all. For all, the loader holds its lock meanwhile.
@@ -387,7 +409,8 @@ impl Calls {
 #[derive(Default)]
 struct Loader {
     query_host_address: Option<unsafe extern "C" fn(u64, Ptr) -> u32>,
-    _other_queries: [usize; 2],
+    _query_segments: usize,
+    query_executable: Option<unsafe extern "C" fn(u64, Ptr) -> u32>,
     iterate_code_objects: Option<unsafe extern "C" fn(u64, Ptr, Ptr) -> u32>,
     code_object_info: Option<unsafe extern "C" fn(u64, u32, Ptr) -> u32>,
     _create_reader: usize,
@@ -411,6 +434,8 @@ mod symbol {
 /// `hsa_ven_amd_loader_loaded_code_object_info_t`.
 mod code {
     pub const AGENT: u32 = 3;
+    pub const STORAGE: u32 = 5;
+    pub const STORAGE_SIZE: u32 = 6;
     pub const DELTA: u32 = 8;
     pub const BASE: u32 = 9;
     pub const SIZE: u32 = 10;

@@ -15,7 +15,7 @@ use super::abi::{Place, Queue, Signal};
 use super::calls::{Calls, KernelSymbol};
 use super::describe;
 use super::lane::{End, Lane};
-use crate::process::{Generation, guarded};
+use crate::process::{self, Generation, guarded};
 use crate::session::Session;
 use crate::sys;
 
@@ -428,6 +428,7 @@ impl Flights {
     /// Reports a flight on one of our own signals.
     fn land(&self, outlet: &mut Outlet, flight: Flight, end: End) {
         outlet.report(flight, end == End::Signalled);
+        process::get().hsa.probes.landed(&flight, true);
         self.held.fetch_sub(1, Relaxed);
         if end == End::Signalled {
             flight.signal.reset();
@@ -460,6 +461,7 @@ impl Flights {
             if let Some(outlet) = &mut collector.outlet {
                 outlet.report(flight, done && loan.flights.len() == 1);
             }
+            process::get().hsa.probes.landed(&flight, done);
         }
         // Last, because from here on the program may reuse the signal without our lock.
         self.filter(signal).fetch_sub(1, Release);

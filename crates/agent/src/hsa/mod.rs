@@ -10,6 +10,7 @@ mod hold;
 mod hooks;
 mod lane;
 mod memory;
+mod probes;
 mod queues;
 mod scratch;
 mod submit;
@@ -28,6 +29,7 @@ use self::extensions::Extensions;
 use self::flights::{Flights, Sweep};
 use self::hold::Editor;
 use self::memory::Memory;
+use self::probes::Probes;
 use self::queues::Queues;
 use crate::api::Function;
 use crate::api::hsa::{self as api, ALL};
@@ -65,6 +67,7 @@ pub struct Hsa {
     producers: [[AtomicUsize; 2]; KNOWN_PRODUCERS.len()],
     queues: Queues,
     flights: Flights,
+    probes: Probes,
     /// Packets may be held until we have read them.
     may_hold: AtomicBool,
     blits: Blits,
@@ -101,8 +104,11 @@ impl Runtime for Hsa {
                 self.flights.look_at_queues(readable, detaching);
             });
         }
-        self.flights
-            .collect(Sweep::Recent, || process.exiting.load(SeqCst))
+        let busy = self
+            .flights
+            .collect(Sweep::Recent, || process.exiting.load(SeqCst));
+        self.probes.collect();
+        busy
     }
 
     fn quiesce(&self) {
@@ -112,6 +118,7 @@ impl Runtime for Hsa {
 
     fn finish(&self) {
         self.flights.end();
+        self.probes.end();
     }
 
     fn release(&self) -> bool {
@@ -151,12 +158,14 @@ impl Hsa {
     /// Reports the work that the program has just waited for.
     pub fn collect(&self) {
         self.flights.collect(Sweep::Recent, || false);
+        self.probes.collect();
     }
 
     /// Call as the process exits, after setting [`Process::exiting`].
     pub fn collect_at_exit(&self) {
         self.flights.collect(Sweep::All, || false);
         self.flights.wait_for_collector();
+        self.probes.wait_for_collector();
     }
 
     fn begin(&self, process: &Process, calls: Calls, session: &Arc<Session>, from_the_start: bool) {
@@ -205,6 +214,7 @@ impl Hsa {
                 calls.enable_copy_times();
             }
             self.flights.begin(calls, session.clone());
+            self.probes.begin(calls, session);
             self.shadow_new_queues
                 .store(from_the_start && may_hold, SeqCst);
         }
@@ -213,6 +223,7 @@ impl Hsa {
 
     /// Call before an executable is destroyed, or with [`Unload::EVERYTHING`].
     fn unloading(&self, executable: u64) {
+        self.probes.unloading(executable);
         if Sources(self.tracking.load(Acquire)).has_any(Sources::GPU_WORK)
             && let Some(session) = process::get().sessions.current()
         {
@@ -234,7 +245,7 @@ impl Hsa {
                     let _hooking = sys::lock(&process.hooking);
                     self.extensions.before_shut_down();
                 });
-                let status = real();
+                let status = self.probes.during_shut_down(real);
                 guarded(|| {
                     let _hooking = sys::lock(&process.hooking);
                     self.extensions.after_shut_down();
@@ -256,6 +267,7 @@ impl Hsa {
     fn forget_runtime(&self) {
         self.quiesce();
         self.flights.clear();
+        self.probes.clear();
         self.queues.clear();
         ALL.iter()
             .for_each(|function| table::recheck(function, hook(function)));

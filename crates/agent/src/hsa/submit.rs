@@ -92,6 +92,11 @@ impl Hsa {
             lds: launch.lds,
             scratch: launch.scratch,
         };
+        let as_kernel = self.tracing(Sources::KERNELS).is_some();
+        let mut probe = as_kernel
+            .then(|| self.probes.prepare(queue, packet, &launch))
+            .flatten();
+        let transfer = self.transfer_of(packet, &launch);
         let mut tracked = false;
         let track = |id| {
             tracked = true;
@@ -104,17 +109,19 @@ impl Hsa {
                 queue: queue_id,
                 place: Some(packet.place(queue)),
             };
+            let mut redirect = || probe.take().map(|ready| ready.launch(id, packet));
             if let Some(signal) = launch.signal {
+                redirect();
                 self.flights.add_borrowed(flight(signal));
             } else if let Some(signal) = self.flights.take_signal() {
                 packet.set_signal(signal);
+                redirect();
                 self.flights.add_own(flight(signal));
             } else {
                 self.flights.add_untimed(id);
             }
         };
-        let as_kernel = self.tracing(Sources::KERNELS).is_some();
-        match self.transfer_of(packet, &launch) {
+        match transfer {
             None if as_kernel => {
                 thread.submit::<_, { Dispatch::WORDS }>(Lost::Dispatches, body, track)
             }
@@ -130,6 +137,9 @@ impl Hsa {
                     thread::lose(Lost::Dispatches, 1);
                 }
             }
+        }
+        if let Some(unused) = probe {
+            unused.give_up();
         }
     }
 

@@ -31,6 +31,7 @@ pub(super) struct Intake<'a> {
     pub copies: BTreeMap<Direction, Durations>,
     pub ranges: Ranges,
     pub stacks: Stacks,
+    pub probes: crate::Probes,
     pub unattributed: u64,
     pub schedule: Schedule,
     pub chunks: Chunks,
@@ -80,6 +81,7 @@ impl<'a> Intake<'a> {
             copies: BTreeMap::new(),
             ranges: Ranges::default(),
             stacks: Stacks::default(),
+            probes: crate::Probes::default(),
             unattributed: 0,
             schedule: Schedule::default(),
             chunks: Chunks::default(),
@@ -104,6 +106,7 @@ impl<'a> Intake<'a> {
             _ => true,
         };
         // An accumulator that needs only the definitions and the filtered events goes here.
+        self.probes.add(self.summary.definitions(), record, passes);
         if passes {
             self.summary.add(record);
         }

@@ -48,6 +48,7 @@ pub struct Profile {
     pub ranges: Vec<RangeRow>,
     /// The most GPU time first.
     pub stacks: Vec<StackRow>,
+    pub probes: crate::Probes,
     /// GPU work that belongs to no range because the trace does not say when it was submitted.
     pub unattributed: u64,
     /// When the recording began, and the stretch that the wall time covers.
@@ -114,7 +115,7 @@ fn prepare<R: Read>(reader: Reader<R>, options: &Options) -> Result<Intake<'_>, 
                 selector.see_span(&definitions, &span)?;
             }
             Record::Recording(recording) => selector.set_origin(recording.start),
-            Record::Kernel(_) | Record::Frame(_) | Record::Stack(_) => {}
+            Record::Kernel(_) | Record::ProbedKernel(_) | Record::Frame(_) | Record::Stack(_) => {}
             other => definitions.add(&other),
         }
     }
@@ -164,6 +165,7 @@ fn conclude(intake: Intake, options: &Options) -> Result<Profile, ProfileError> 
     Ok(Profile {
         stacks: intake.stacks.finish(intake.summary.definitions()),
         summary: intake.summary,
+        probes: intake.probes,
         kernels: intake.kernels,
         calls: intake.calls,
         copies: intake.copies,

@@ -161,6 +161,7 @@ fn owner_of(record: &Record) -> Option<Owner> {
         Record::Process(process) => (process.key, None),
         Record::Thread(thread) => (thread.process, None),
         Record::Agent(agent) => (agent.process, None),
+        Record::ProbedKernel(kernel) => (kernel.process, None),
         Record::Label(label) => (label.process, None),
         Record::Stack(stack) => (stack.process, None),
         Record::Note(note) => (note.process?, None),

@@ -37,7 +37,7 @@ pub fn describe(values: &Values, options: &Options, outputs: &Outputs) -> Config
         "selected_regions": values.is_on("selected-regions"),
         "collection_periods": Vec::from_iter(periods),
         "minimum_output_bytes": kibibytes.saturating_mul(1024),
-        "counter_collection": false, "counters": [],
+        "counter_collection": values.is_on("pmc"), "counters": values.words("pmc"),
     });
     let switches = SWITCHES.iter().filter_map(|switch| {
         let name = switch.variable?.strip_prefix("ROCPROF_")?.to_lowercase();

@@ -4,7 +4,7 @@
 
 use std::sync::LazyLock;
 
-use Part::{Attach, Export, General, Launch, Tracing};
+use Part::{Attach, Export, General, Launch, Probes, Tracing};
 use State::{Moot, Refused, Works};
 use Value::{Bool, Choice, Kinds, List, Number, Text};
 
@@ -52,6 +52,8 @@ pub enum Part {
     Tracing,
     /// wavetap's own commands take these too.
     Export,
+    /// And these.
+    Probes,
     /// It is refused when attaching.
     Launch,
     /// It is refused when launching.
@@ -108,9 +110,13 @@ const ROWS: &[Row] = &[
     ("attach-children", Bool, "ROCPROF_ATTACH_CHILDREN", Works(Attach, "Also attach to its descendants that use ROCm [default: true]")),
     ("attach-sync-output", Bool, "ROCPROF_ATTACH_OUTPUT_GENERATION_SYNC", Works(Attach, "Finish the files before returning, as wavetap always does")),
 
-    ("kernel-include-regex", Text("REGEX"), "ROCPROF_KERNEL_FILTER_INCLUDE_REGEX", FILTER),
-    ("kernel-exclude-regex", Text("REGEX"), "ROCPROF_KERNEL_FILTER_EXCLUDE_REGEX", FILTER),
-    ("kernel-iteration-range", WORDS, "ROCPROF_KERNEL_FILTER_RANGE", FILTER),
+    ("probe", List("PROBE", ";"), "ROCPROF_PROBE", Works(Probes, "Look inside kernels with blocks, memory, waves, waves:trace=0-3, or the code object of your own probe. Several take turns")),
+    ("pmc", List("COUNTER", " "), "ROCPROF_COUNTERS", Works(Probes, "Counters of waves and instructions, counted by the probe blocks")),
+    ("list-avail L", Bool, "", Works(Probes, "List those counters, and exit")),
+    ("kernel-include-regex", Text("REGEX"), "ROCPROF_KERNEL_FILTER_INCLUDE_REGEX", Works(Probes, "Probe only the kernels in whose names this is found")),
+    ("kernel-exclude-regex", Text("REGEX"), "ROCPROF_KERNEL_FILTER_EXCLUDE_REGEX", Works(Probes, "Probe none in whose names this is found")),
+    ("kernel-iteration-range", List("RANGE", " "), "ROCPROF_KERNEL_FILTER_RANGE", Works(Probes, "Probe only these launches of each kernel, counted from 1, as in 1,3-5")),
+
     ("perfetto-backend", Choice(&["inprocess", "system"]), "ROCPROF_PERFETTO_BACKEND", PERFETTO),
     ("perfetto-buffer-size", Number("KIB"), "ROCPROF_PERFETTO_BUFFER_SIZE_KB", PERFETTO),
     ("perfetto-buffer-fill-policy", Choice(&["discard", "ring_buffer"]), "ROCPROF_PERFETTO_BUFFER_FILL_POLICY", PERFETTO),
@@ -131,10 +137,8 @@ const ROWS: &[Row] = &[
     ("kfd-queue-trace", Bool, "ROCPROF_KFD_QUEUE_TRACE", DRIVER),
     ("kfd-dropped-events-trace", Bool, "ROCPROF_KFD_DROPPED_EVENTS_TRACE", DRIVER),
 
-    ("list-avail L", Bool, "", COUNTERS),
-    ("pmc", WORDS, "ROCPROF_COUNTERS", COUNTERS),
-    ("pmc-groups", WORDS, "", COUNTERS),
-    ("pmc-group-interval", WORD, "", COUNTERS),
+    ("pmc-groups", WORDS, "", ONE_GROUP),
+    ("pmc-group-interval", WORD, "", ONE_GROUP),
     ("extra-counters E", WORD, "ROCPROF_EXTRA_COUNTERS_CONTENTS", COUNTERS),
     ("replay-mode", WORD, "", COUNTERS),
     ("kernel-replay-beta-enabled", Bool, "ROCPROF_KERNEL_REPLAY", COUNTERS),
@@ -172,23 +176,28 @@ const ROWS: &[Row] = &[
 const WORD: Value = Text("VALUE");
 const WORDS: Value = List("VALUE", " ");
 
-const FILTER: State = Moot("it limits only counters and thread trace, in the original too");
 const PERFETTO: State = Moot("wavetap writes the Perfetto file itself, with no buffer or daemon");
 const INSTALLATION: State = Moot("wavetap traces whichever ROCm the program loads");
 
-const KERNEL_TIMES: &str = "--kernel-trace --stats gives each kernel's times, registers and LDS";
 pub const NO_COUNTERS: Refusal = Refusal {
     reason: "wavetap does not drive the GPU's counter hardware",
-    nearest: KERNEL_TIMES,
+    nearest: "--kernel-trace --stats gives each kernel's times, registers and LDS",
 };
-const COUNTERS: State = Refused(NO_COUNTERS);
+const COUNTERS: State = refused(
+    NO_COUNTERS.reason,
+    "--pmc counts waves and instructions with a probe, and -L lists those counters",
+);
+const ONE_GROUP: State = refused(
+    "a probe counts all its counters in every dispatch",
+    "give them all to one --pmc",
+);
 const SAMPLING: State = refused(
     "wavetap does not drive the GPU's PC sampling hardware",
-    KERNEL_TIMES,
+    "--probe blocks counts how often each instruction ran",
 );
 const THREAD_TRACE: State = refused(
     "wavetap does not drive the GPU's thread trace hardware",
-    KERNEL_TIMES,
+    "--probe waves:trace=0-3 gives the instructions that chosen waves ran",
 );
 const LIBRARY: State = refused(
     "wavetap does not trace that library",
@@ -214,7 +223,7 @@ pub const LEFT_OUT: [(&[&str], &[&str]); 2] = [
 
 /// The beginnings of the variables that have no row, and ask for the same hardware as this flag.
 pub(super) const FAMILIES: [(&str, &str); 3] = [
-    ("ROCPROF_COUNTER", "pmc"),
+    ("ROCPROF_COUNTER", "pmc-groups"),
     ("ROCPROF_SPM_", "spm"),
     ("ROCPROF_ATT_", "advanced-thread-trace"),
 ];

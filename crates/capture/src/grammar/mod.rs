@@ -4,12 +4,14 @@
 
 mod config;
 pub mod flags;
+mod probes;
 mod settings;
 mod values;
 mod variables;
 
 use std::fmt::Display;
 
+pub use probes::{FILTERS, NEEDS_KERNELS, counter_list, read_probe};
 pub use settings::{Settings, outputs};
 pub use values::Values;
 

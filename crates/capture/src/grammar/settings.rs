@@ -57,6 +57,7 @@ impl Settings {
             sources.extend(Format::sources_for(&outputs.formats));
         }
         let mut options = Options::new(sources, when_full);
+        options.probing = values.probing()?.map(Into::into);
         options.selection = request(values).check(&options.sources).map_err(invalid)?;
 
         if values.is_on("output-config") {
@@ -116,6 +117,17 @@ impl Values {
             }
         }
         let sources = self.sources();
+        if self.asks_for_probes() {
+            self.counters()?;
+            if !sources.contains(&Source::Kernels) {
+                return Err(invalid(super::NEEDS_KERNELS));
+            }
+        }
+        let idle = super::FILTERS
+            .iter()
+            .filter(|long| self.is_on(long) && !self.asks_for_probes());
+        warnings
+            .extend(idle.map(|long| format!("--{long} has no effect without --probe or --pmc")));
         if self.is_on(GRAPHS) && !sources.is_superset(&[Source::HipRuntime, Source::Kernels].into())
         {
             return Err(invalid(
@@ -152,7 +164,7 @@ impl Values {
 
     /// Whether any flag turns a source on.
     pub fn asks_for_tracing(&self) -> bool {
-        SWITCHES.iter().any(|switch| self.is_on(switch.long))
+        self.asks_for_probes() || SWITCHES.iter().any(|switch| self.is_on(switch.long))
     }
 
     /// A false aggregate takes its members out of a wider one only if it is a part of that one. The
@@ -160,7 +172,10 @@ impl Values {
     pub(super) fn switch(&self, switch: &Switch) -> Option<bool> {
         let only_adds =
             ["sys-trace", "runtime-trace", "kokkos-trace", GRAPHS].contains(&switch.long);
-        self.boolean(switch.long).filter(|&on| on || !only_adds)
+        let for_probes = (switch.long == "kernel-trace" && self.asks_for_probes()).then_some(true);
+        self.boolean(switch.long)
+            .filter(|&on| on || !only_adds)
+            .or(for_probes)
     }
 
     pub(super) fn sources(&self) -> BTreeSet<Source> {

@@ -36,6 +36,15 @@ impl Values {
             let value = value.to_str().ok_or_else(|| {
                 invalid(format!("{name} is not UTF-8\nhelp: set it to plain text"))
             })?;
+            // The original sets it beside ROCPROF_COUNTERS.
+            let names_counters = || {
+                environment
+                    .iter()
+                    .any(|(name, value)| name == "ROCPROF_COUNTERS" && !value.is_empty())
+            };
+            if name == "ROCPROF_COUNTER_COLLECTION" && names_counters() {
+                continue;
+            }
             let family = FAMILIES.iter().find(|(start, _)| name.starts_with(start));
             let flag = flag.or_else(|| flags::named(family?.1));
             match flag.map(|flag| (flag, flag.state)) {

@@ -93,7 +93,7 @@ pub fn run_if_named(words: &[OsString]) -> Option<ExitCode> {
 }
 
 /// Writes to stdout at once, since drivers wait for these texts. A closed one is no reason not to detach.
-fn print(text: &str) {
+pub fn print(text: &str) {
     let mut stdout = io::stdout();
     let _ = stdout
         .write_all(text.as_bytes())

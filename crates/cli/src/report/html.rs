@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{anyhow, ensure};
 use clap::error::ErrorKind;
 use wavetap_analysis::Options;
-use wavetap_report::{Document, page};
+use wavetap_report::page;
 
 use super::view::{View, profile};
 use crate::{export, say};
@@ -23,7 +23,7 @@ pub fn write(traces: &[PathBuf], path: &Path, options: Options, view: &View) -> 
          help: name the page after --html, as in `wavetap report app.wavetap --html app.html`"
     );
     let profile = profile(trace, &page::options(options))?;
-    let document = Document::of(&trace.to_string_lossy(), &profile);
+    let document = super::source::document(trace, &profile);
     for warning in &document.warnings {
         say(&format!("wavetap: warning: {warning}\n"));
     }

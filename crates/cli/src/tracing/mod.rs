@@ -3,6 +3,7 @@
 pub mod flight;
 pub mod openmp;
 mod options;
+mod probes;
 mod selection;
 
 pub use options::{Args, join_boolean_values};

@@ -8,7 +8,7 @@ use clap::builder::{BoolishValueParser, TypedValueParser};
 use clap::{Arg, ArgAction, ArgMatches, Command, FromArgMatches};
 use wavetap_capture::naming::Subject;
 use wavetap_capture::switches::{self, SWITCHES};
-use wavetap_recorder::{Options, Selection, Source, WhenFull};
+use wavetap_recorder::{Options, Probing, Selection, Source, WhenFull};
 
 use super::openmp;
 use super::selection;
@@ -87,17 +87,18 @@ impl Args {
             options.sources.insert(Source::Mpi);
         }
         options.selection = self.sources.1.clone();
+        options.probing = self.sources.2.clone().map(Into::into);
         options.avoid_tsc = self.clock == Clock::System;
         options
     }
 }
 
 /// What to record and when, which are checked together.
-struct Sources(BTreeSet<Source>, Selection);
+struct Sources(BTreeSet<Source>, Selection, Option<Probing>);
 
 impl clap::Args for Sources {
     fn augment_args(command: Command) -> Command {
-        selection::Args::augment_args(command).args(
+        super::probes::augment(selection::Args::augment_args(command)).args(
             SWITCHES
                 .iter()
                 .map(|flag| {
@@ -127,6 +128,8 @@ impl clap::Args for Sources {
 impl FromArgMatches for Sources {
     fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
         let mut sources = switches::choose(|switch| matches.get_one(switch.long).copied());
+        let probing = super::probes::read(matches)?;
+        sources.extend(probing.as_ref().map(|_| Source::Kernels));
         if sources.is_empty() {
             let text =
                 "these options leave nothing to record\nhelp: turn one on, such as --kernel-trace";
@@ -144,7 +147,7 @@ impl FromArgMatches for Sources {
         let selection = request.check(&sources).map_err(|refusal| {
             clap::Error::raw(clap::error::ErrorKind::ArgumentConflict, refusal)
         })?;
-        Ok(Self(sources, selection))
+        Ok(Self(sources, selection, probing))
     }
 
     fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {

@@ -22,6 +22,7 @@ mod loaded;
 mod loading;
 mod markers;
 mod openmp;
+mod probes;
 mod processes;
 mod python;
 mod query;

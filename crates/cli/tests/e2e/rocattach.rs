@@ -65,7 +65,7 @@ fn every_function_gives_its_statuses_and_leaves_nothing_in_the_caller() {
             .wait()
             .assert_success()
             .stderr
-            .contains("ROCPROF_COUNTERS=\"pmc: SQ_WAVES\" asks for something")
+            .contains("cannot honour --pmc: \"TCC_HIT\"")
     );
     let counts = [
         first.pid.to_string(),

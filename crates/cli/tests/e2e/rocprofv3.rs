@@ -263,7 +263,10 @@ fn the_caller_sees_the_programs_status_and_its_signals_arrive() {
     program.child.signal(libc::SIGTERM);
     assert_eq!(program.child.wait().status.signal(), Some(libc::SIGTERM));
     let folder = format!("at_{}", program.pid);
-    assert_eq!(installed.files(""), [&*folder, "bin", "include", "lib"]);
+    assert_eq!(
+        installed.files(""),
+        [&*folder, "bin", "include", "lib", "share"]
+    );
     assert_eq!(
         installed
             .rows(&format!("{folder}/out_kernel_trace.csv"))
@@ -385,7 +388,7 @@ fn each_mistake_gets_upstreams_status_and_a_reason_and_leaves_no_file() {
     let installed = Installed::new();
     #[rustfmt::skip]
     let files = [
-        ("pmc.txt", "# counters\r\nPMC : SQ_WAVES\r\n"),
+        ("pmc.txt", "# counters\r\nPMC : TCC_HIT\r\n"),
         ("one.json", r#"{"jobs": [{"kernel_trace": true, "output_file": "a"}]}"#),
         ("bad.json", r#"{"jobs": [{"kernel_trace": "maybe"}]}"#),
         ("bad.yaml", "jobs: [\n"),
@@ -412,7 +415,7 @@ fn each_mistake_gets_upstreams_status_and_a_reason_and_leaves_no_file() {
         ("rocprofv3 --kernel-trace -d one.json/b -- echo ran", 1, "cannot write"),
         ("rocprofv3 --kernel-trace -o %pidd% -- echo ran", 1, "unknown placeholder, \"pidd\""),
         ("rocprofv3 --kernel-trace --summary-groups '(' -- echo ran", 1, "not a regular expression"),
-        ("rocprofv3 --att -- echo ran", 1, "thread trace hardware\nhelp: --kernel-trace --stats"),
+        ("rocprofv3 --att -- echo ran", 1, "thread trace hardware\nhelp: --probe waves"),
         ("rocprofv3 --hip-graph-trace --kernel-trace=false -- echo ran", 1, "needs HIP runtime calls and kernels"),
         ("rocprofv3 --kfd-trace -- echo ran", 1, "cannot honour --kfd-trace"),
         ("ROCPROF_ATT_TARGET_CU=2 rocprofv3 -r -- echo ran", 1, "ROCPROF_ATT_TARGET_CU=\"2\" asks for"),

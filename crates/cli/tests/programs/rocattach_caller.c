@@ -29,7 +29,7 @@ int main(int argc, char** argv) {
     const char *name, *value;
     int status;
   } refused[] = {
-      {"ROCPROF_COUNTERS", "pmc: SQ_WAVES", 3},     {"ROCPROF_OUTPUT_FORMAT", "csv,nonsense", 2},
+      {"ROCPROF_COUNTERS", "pmc: TCC_HIT", 3},     {"ROCPROF_OUTPUT_FORMAT", "csv,nonsense", 2},
       {"ROCPROF_KERNEL_TRACE", "maybe", 2},         {"ROCPROF_OUTPUT_PATH", "%nonsense%", 2},
       {"ROCPROF_OUTPUT_PATH", "/dev/null/file", 1},
   };

@@ -1,6 +1,7 @@
 //! rocprofv3's CSV files: one for each process and kind of record.
 
 pub(crate) mod files;
+mod probes;
 pub(crate) mod tables;
 
 use std::collections::BTreeMap;
@@ -10,7 +11,7 @@ use wavetap_trace::ProcessKey;
 
 use self::files::Files;
 use crate::stats::{self, Stats};
-use crate::view::View;
+use crate::view::{Detail, View};
 use crate::{ExportError, ExportOptions, Source};
 
 /// Writes `<prefix>_kernel_trace.csv` and its fellows in `folder`, and returns their paths.
@@ -24,6 +25,9 @@ pub fn write(
     let prefixes = prefixes(source, prefix);
     let mut files = Files::new(folder, &prefixes);
     view.each_event(|event| {
+        if let (Detail::Dispatch(dispatch), Some(result)) = (event.detail, event.probe) {
+            probes::add_rows(&mut files, &view, event, dispatch, result)?;
+        }
         files.add_row(event.process, tables::trace(event.kind.domain), |row| {
             tables::event_row(row, &view, event)
         })

@@ -297,6 +297,7 @@ fn work_record(item: &Item, body: &[u64]) -> Record {
             scratch: small(5),
             grid: [6, 7, 8].map(small),
             workgroup: [9, 10, 11].map(small),
+            probed: false,
         }),
         class::COPY => Record::Copy(MemoryCopy {
             origin,

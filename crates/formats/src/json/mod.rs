@@ -32,6 +32,7 @@ const BUFFER_BYTES: usize = 4 << 20;
 const MAX_ID: u32 = 1 << 22;
 /// The array of the markers' texts, among those of records.
 const MESSAGES: &str = "messages";
+const COUNTERS: &str = "counter_collection";
 const GRAPH_LAUNCHES: &str = "hip_graph";
 /// Present in every document. Those of graphs, of OpenMP and of unknown APIs follow if they have records.
 const ARRAYS: &str = "\
@@ -122,7 +123,15 @@ impl Documents<'_> {
         self.buffered += array
             .push(|out| records::write(out, self.view, &self.operations, event, work.stream))?;
         match event.detail {
-            Detail::Dispatch(dispatch) => self.note_kernel(event.process, dispatch.kernel),
+            Detail::Dispatch(dispatch) => {
+                self.note_kernel(event.process, dispatch.kernel);
+                if let Some(result) = event.probe.filter(|result| !result.counters.is_empty()) {
+                    let array = self.arrays.entry((event.process, COUNTERS)).or_default();
+                    self.buffered += array.push(|out| {
+                        records::write_counters(out, event, dispatch, &result.counters)
+                    })?;
+                }
+            }
             Detail::Host(..) if event.kind.domain == Domain::Marker => {
                 let array = self.arrays.entry((event.process, MESSAGES)).or_default();
                 let (key, value) = (event.correlation, Text(&event.name));
@@ -183,9 +192,10 @@ impl Documents<'_> {
             r#","agents":"#,
             agents.map(|agent| objects::agent(view, agent)),
         )?;
+        list(out, r#","counters":"#, records::counters(view, process))?;
         list(
             out,
-            r#","counters":[],"strings":{"callback_records":"#,
+            r#","strings":{"callback_records":"#,
             self.operations.callback_kinds(),
         )?;
         list(out, r#","buffer_records":"#, self.operations.buffer_kinds())?;
@@ -218,10 +228,9 @@ impl Documents<'_> {
                 .iter()
                 .flat_map(|stats| objects::summary(stats, process)),
         )?;
-        write!(
-            out,
-            r#","callback_records":{{"counter_collection":[]}},"buffer_records":{{"#
-        )?;
+        write!(out, r#","callback_records":{{"#)?;
+        self.copy_array(out, COUNTERS, (process, COUNTERS), "")?;
+        write!(out, r#"}},"buffer_records":{{"#)?;
         let ours = [
             GRAPH_LAUNCHES,
             Domain::OpenMp.category(),

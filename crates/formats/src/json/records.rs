@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::io::{self, Write};
 
 use serde_json::{Value, json};
-use wavetap_trace::{AgentId, Argument, FunctionId, Origin};
+use wavetap_trace::{AgentId, Argument, Dispatch, FunctionId, Origin, ProcessKey};
 
 use super::Text;
 use super::objects::agent_handle;
@@ -189,26 +189,10 @@ fn write_detail(out: &mut Vec<u8>, view: &View, event: &Event) -> io::Result<()>
             Ok(())
         }
         Detail::Dispatch(dispatch) => {
-            write!(out, r#","dispatch_info":{{"size":72"#)?;
-            handle(out, "agent_id", agent_handle(dispatch.agent))?;
-            handle(out, "queue_id", dispatch.queue.into())?;
-            write!(
-                out,
-                r#","kernel_id":{},"dispatch_id":{}"#,
-                dispatch.kernel.0, dispatch.id
-            )?;
-            write!(
-                out,
-                r#","private_segment_size":{},"group_segment_size":{}"#,
-                dispatch.scratch, dispatch.lds
-            )?;
-            for (name, [x, y, z]) in [
-                ("workgroup_size", dispatch.workgroup),
-                ("grid_size", dispatch.grid),
-            ] {
-                write!(out, r#","{name}":{{"x":{x},"y":{y},"z":{z}}}"#)?;
+            write_dispatch_info(out, dispatch)?;
+            if dispatch.probed {
+                write!(out, r#","probed":true"#)?;
             }
-            out.push(b'}');
             write_origin(out, &dispatch.origin)
         }
         Detail::Copy(copy) => {
@@ -231,6 +215,67 @@ fn write_detail(out: &mut Vec<u8>, view: &View, event: &Event) -> io::Result<()>
             handle(out, "stream_id", allocation.origin.stream.into())
         }
     }
+}
+
+fn write_dispatch_info(out: &mut Vec<u8>, dispatch: &Dispatch) -> io::Result<()> {
+    write!(out, r#","dispatch_info":{{"size":72"#)?;
+    handle(out, "agent_id", agent_handle(dispatch.agent))?;
+    handle(out, "queue_id", dispatch.queue.into())?;
+    write!(
+        out,
+        r#","kernel_id":{},"dispatch_id":{}"#,
+        dispatch.kernel.0, dispatch.id
+    )?;
+    write!(
+        out,
+        r#","private_segment_size":{},"group_segment_size":{}"#,
+        dispatch.scratch, dispatch.lds
+    )?;
+    for (name, [x, y, z]) in [
+        ("workgroup_size", dispatch.workgroup),
+        ("grid_size", dispatch.grid),
+    ] {
+        write!(out, r#","{name}":{{"x":{x},"y":{y},"z":{z}}}"#)?;
+    }
+    out.write_all(b"}")
+}
+
+/// A counter's id is its place among the `values`, from 1.
+pub fn write_counters(
+    out: &mut Vec<u8>,
+    event: &Event,
+    dispatch: &Dispatch,
+    values: &[u64],
+) -> io::Result<()> {
+    let &Event {
+        tid,
+        correlation,
+        start,
+        end,
+        ..
+    } = event;
+    write!(out, r#"{{"thread_id":{tid},"dispatch_data":{{"size":112,"#)?;
+    write!(
+        out,
+        r#""correlation_id":{{"internal":{correlation},"external":0}},"#
+    )?;
+    write!(out, r#""start_timestamp":{start},"end_timestamp":{end}"#)?;
+    write_dispatch_info(out, dispatch)?;
+    let records = (1..)
+        .zip(values)
+        .map(|(id, &value)| json!({"counter_id": {"handle": id}, "value": value as f64}));
+    write!(out, r#"}},"records":{}"#, Value::from_iter(records))?;
+    handle(out, "stream_id", dispatch.origin.stream.into())?;
+    out.write_all(b"}")
+}
+
+/// The counters of a process's probes, once for each of its GPUs.
+pub fn counters<'a>(view: &'a View, process: ProcessKey) -> impl Iterator<Item = Value> + 'a {
+    view.counters(process).map(|(agent, id, counter)| json!({
+        "agent_id": {"handle": agent_handle(agent.id)}, "id": {"handle": id}, "is_constant": 0, "is_derived": 0,
+        "name": counter.name, "description": counter.description, "block": "SQ", "expression": "",
+        "dimensions": [], "instances": [],
+    }))
 }
 
 fn write_arguments<'a>(

@@ -96,6 +96,11 @@ impl<'a> Rows<'a> {
         {
             rows.kernel(kernel.id)?;
         }
+        for (agent, place, counter) in view.counters(process) {
+            insert!(rows, "info_pmc", id: counter_id(agent.id, place), nid: nid, pid: pid, agent_id: agent.id.0,
+                target_arch: "GPU", name: &counter.name, symbol: &counter.name, description: &counter.description,
+                component: "wavetap", value_type: "ABS", block: "SQ", expression: "", is_constant: 0u32, is_derived: 0u32)?;
+        }
         Ok(rows)
     }
 
@@ -173,6 +178,11 @@ impl<'a> Rows<'a> {
                 .and_then(|known| known.rename.as_deref())
                 .unwrap_or(""),
         )?;
+        for (place, &value) in
+            (1..).zip(event.probe.into_iter().flat_map(|result| &result.counters))
+        {
+            insert!(self, "pmc_event", event_id: id, pmc_id: counter_id(dispatch.agent, place), value: value)?;
+        }
         let (grid, workgroup) = (dispatch.grid, dispatch.workgroup);
         insert!(self, "kernel_dispatch", nid: self.nid, pid: self.pid, tid: event.tid,
             agent_id: agent, kernel_id: kernel, dispatch_id: dispatch.id, queue_id: queue,
@@ -181,7 +191,7 @@ impl<'a> Rows<'a> {
             workgroup_size_x: workgroup[0], workgroup_size_y: workgroup[1],
             workgroup_size_z: workgroup[2], grid_size_x: grid[0], grid_size_y: grid[1],
             grid_size_z: grid[2], region_name_id: region, event_id: id,
-            extdata: &extdata(&dispatch.origin, 0))
+            extdata: &extdata(&dispatch.origin, ("probed", dispatch.probed.into())))
     }
 
     fn add_copy(&mut self, event: &Event, id: i64, copy: &MemoryCopy) -> Result<i64> {
@@ -194,7 +204,7 @@ impl<'a> Rows<'a> {
         insert!(self, "memory_copy", nid: self.nid, pid: self.pid, tid: event.tid,
             start: event.start, end: event.end, name_id: name, dst_agent_id: destination,
             src_agent_id: source, size: copy.bytes, queue_id: queue, stream_id: stream,
-            region_name_id: region, event_id: id, extdata: &extdata(&copy.origin, copy.dispatch))
+            region_name_id: region, event_id: id, extdata: &extdata(&copy.origin, ("dispatch_id", copy.dispatch)))
     }
 
     fn add_allocation(&mut self, event: &Event, id: i64, allocation: &Allocation) -> Result<i64> {
@@ -319,6 +329,10 @@ impl<'a> Rows<'a> {
     }
 }
 
+fn counter_id(agent: AgentId, place: u64) -> u64 {
+    u64::from(agent.0) << 16 | place
+}
+
 fn numbered(noun: &str, id: u32) -> String {
     if id == 0 {
         format!("Default {noun}")
@@ -328,11 +342,11 @@ fn numbered(noun: &str, id: u32) -> String {
 }
 
 /// What this version of the schema has no columns for.
-fn extdata(origin: &Origin, dispatch: u64) -> String {
+fn extdata(origin: &Origin, own: (&str, u64)) -> String {
     let fields = [
         ("graph_exec_id", origin.graph.into()),
         ("graph_node_id", origin.node.into()),
-        ("dispatch_id", dispatch),
+        own,
     ];
     Value::from_iter(fields.into_iter().filter(|&(_, value)| value != 0)).to_string()
 }

@@ -64,6 +64,7 @@ SELECT k.id, k.guid, k.tid, c.string AS category, r.string AS region, y.display_
   k.pid, $AGENT, y.code_object_id, k.kernel_id, k.dispatch_id, k.stream_id, k.queue_id,
   json_extract(k.extdata, '$.graph_exec_id') AS graph_exec_id,
   json_extract(k.extdata, '$.graph_node_id') AS graph_node_id,
+  json_extract(k.extdata, '$.probed') AS probed,
   q.name AS queue, s.name AS stream, k.start, k.end, k.end - k.start AS duration,
   k.grid_size_x AS grid_x, k.grid_size_y AS grid_y, k.grid_size_z AS grid_z,
   k.workgroup_size_x AS workgroup_x, k.workgroup_size_y AS workgroup_y,
@@ -181,16 +182,16 @@ JOIN kernels k ON (k.guid, k.event_id) = (v.guid, v.event_id)
 JOIN rocpd_kernel_dispatch d ON (d.guid, d.id) = (k.guid, k.id)
 GROUP BY v.guid, k.id, i.id;
 
--- These two give their times in microseconds.
+-- These two give their times in microseconds, and leave out the dispatches that a probe slowed.
 CREATE VIEW top_kernels AS
 SELECT name, count(*) AS total_calls, total(duration) / 1000 AS total_duration,
   avg(duration) / 1000 AS average, 100 * total(duration) / total(total(duration)) OVER () AS percentage
-FROM kernels GROUP BY name ORDER BY total_duration DESC;
+FROM kernels WHERE probed IS NULL GROUP BY name ORDER BY total_duration DESC;
 
 CREATE VIEW top AS
 SELECT name, count(*) AS total_calls, total(duration) / 1000 AS total_duration,
   avg(duration) / 1000 AS average, 100 * total(duration) / total(total(duration)) OVER () AS percentage
-FROM (SELECT name, duration FROM kernels
+FROM (SELECT name, duration FROM kernels WHERE probed IS NULL
   UNION ALL SELECT name, duration FROM memory_copies
   UNION ALL SELECT name, duration FROM regions)
 GROUP BY name ORDER BY total_duration DESC;

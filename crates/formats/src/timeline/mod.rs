@@ -12,6 +12,7 @@ mod counters;
 mod spans;
 mod streams;
 mod threads;
+mod waves;
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -19,7 +20,7 @@ use std::io;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use wavetap_trace::{Call, ProcessKey, ReadError, Record, Span};
+use wavetap_trace::{Call, ProbeResults, ProcessKey, ReadError, Record, Span};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use self::canvas::{Canvas, Track, TrackKind};
@@ -27,6 +28,7 @@ use self::counters::Counters;
 use self::spans::Spans;
 use self::streams::Work;
 use self::threads::Threads;
+use self::waves::Waves;
 use crate::ExportError;
 use crate::lanes::Lanes;
 use crate::names::Kind;
@@ -88,9 +90,13 @@ fn draw(mut timeline: Timeline, folder: &Path) -> Result<(), Failure> {
     let summary = source.summary();
     let mut callers = Sorter::new(folder, |call: &Caller| (call.process, call.correlation));
     let mut unlinked = Sorter::new(folder, Work::by_call);
+    let (mut waves, mut results) = (Waves::new(folder), ProbeResults::default());
     if summary.all_dispatches().count() + summary.all_copies().count() > 0 {
         for (position, record) in (0..).zip(source.records()?) {
             let record = record?;
+            if let (Some(result), Record::Dispatch(dispatch)) = (results.add(&record), &record) {
+                waves.add(dispatch, &result)?;
+            }
             match &record {
                 Record::Call(call) | Record::CallWithValues(call, _) if call.ancestor != 0 => {}
                 Record::Call(call)
@@ -169,6 +175,7 @@ fn draw(mut timeline: Timeline, folder: &Path) -> Result<(), Failure> {
     while let Some(work) = linked.next()? {
         work.draw(&mut timeline, &mut row)?;
     }
+    waves.draw(&mut timeline)?;
     counters.draw(&mut timeline)?;
     Ok(timeline.canvas.finish()?)
 }

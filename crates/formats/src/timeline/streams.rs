@@ -37,7 +37,8 @@ pub struct Work {
     stream: u32,
     tid: u32,
     timing: u32,
-    is_copy: u32,
+    is_copy: u16,
+    probed: u16,
     kernel: KernelDetails,
     copy: CopyDetails,
 }
@@ -79,6 +80,7 @@ impl Work {
         };
         Self {
             kernel,
+            probed: dispatch.probed.into(),
             ..Self::new(
                 view,
                 &dispatch.origin,
@@ -127,7 +129,7 @@ impl Work {
         (self.process.into(), self.correlation)
     }
 
-    pub fn by_time(&self) -> (u32, [u32; 3], u64, u64, u32) {
+    pub fn by_time(&self) -> (u32, [u32; 3], u64, u64, u16) {
         (
             self.process,
             self.row,
@@ -205,7 +207,8 @@ impl Work {
                 .number("dispatch_id", kernel.dispatch)
                 .number("workgroup_size", kernel.workgroup)
                 .number("grid_size", kernel.grid)
-                .number("lds_bytes", kernel.lds);
+                .number("lds_bytes", kernel.lds)
+                .nonzero("probed", self.probed);
             for (name, value) in names::RESOURCES.into_iter().zip(kernel.resources) {
                 canvas.number(name, value);
             }

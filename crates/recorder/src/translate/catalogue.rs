@@ -12,6 +12,7 @@ use super::Clocks;
 use super::code_objects::CodeObjects;
 use crate::options::domain_of;
 use crate::output::{Description, Output, Sink};
+use crate::probes::Guest;
 
 /// The memory that one process's kernels may take here. Those defined beyond it have no name.
 const KERNEL_BYTES_LIMIT: usize = 512 << 20;
@@ -348,6 +349,19 @@ impl Catalogue {
             id
         });
         (id, (facts.agent != 0).then_some(facts.agent))
+    }
+
+    /// The kernel that was last loaded at `address`.
+    pub fn guest(&self, address: u64) -> Guest<'_> {
+        let Some(kernel) = self.kernels.get(&address).and_then(|loads| loads.last()) else {
+            return Guest::default();
+        };
+        let written = kernel.id.and_then(|id| self.written.get(&id));
+        Guest {
+            symbol: written.map_or(&kernel.symbol, |written| &written.symbol),
+            code_object: kernel.code_object,
+            load_base: self.code_objects.delta_at(address) as u64,
+        }
     }
 
     pub fn openmp_place(&self, address: u64, stamp: u64) -> Option<&str> {

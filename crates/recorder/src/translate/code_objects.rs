@@ -78,9 +78,16 @@ impl CodeObjects {
 
     /// The id of the one that now holds `address`, or 0.
     pub fn at(&self, address: u64) -> u32 {
-        let below = self.loaded.range(..=address).next_back();
-        below
-            .filter(|(base, (_, object))| address - *base < object.size)
-            .map_or(0, |(_, &(id, _))| id)
+        self.holding(address).map_or(0, |&(id, _)| id)
+    }
+
+    /// What the loader has added to the addresses in that one's file.
+    pub fn delta_at(&self, address: u64) -> i64 {
+        self.holding(address).map_or(0, |(_, object)| object.delta)
+    }
+
+    fn holding(&self, address: u64) -> Option<&(u32, message::CodeObject)> {
+        let (base, found) = self.loaded.range(..=address).next_back()?;
+        (address - base < found.1.size).then_some(found)
     }
 }

@@ -20,6 +20,7 @@ use self::names::Names;
 pub use self::signature::parameters;
 use self::spans::Spans;
 use crate::output::{Output, Sink};
+use crate::probes::Prober;
 use crate::stacks::Stacks;
 use crate::timeline::Timeline;
 
@@ -75,6 +76,7 @@ pub struct Translator {
     ended: HashMap<u64, Outcome>,
     spans: Spans,
     names: Names,
+    pub prober: Prober,
     stacks: Stacks,
     notes: usize,
 }
@@ -88,6 +90,7 @@ impl Translator {
             ended: HashMap::new(),
             spans: Spans::default(),
             names: Names::default(),
+            prober: Prober::default(),
             stacks: Stacks::default(),
             notes: 0,
         }
@@ -177,6 +180,7 @@ impl Translator {
     }
 
     pub fn finish<S: Sink>(&mut self, out: &mut Output<S>) {
+        self.prober.finish(self.key, out);
         self.names.finish(self.key, &self.catalogue, out);
     }
 
@@ -315,6 +319,17 @@ impl Translator {
                 let end: message::SpanEnd = message.body()?;
                 self.spans.end(end.correlation, clocks.time(end.stamp), out);
             }
+            message::ProbeQuestion::KIND => {
+                let question: message::ProbeQuestion = message.body()?;
+                let guest = self.catalogue.guest(question.kernel_object);
+                self.prober.ask(self.key, question, guest, out)?;
+            }
+            message::Part::KIND => {
+                let (part, bytes) = message.body_and_bytes()?;
+                let code_object = |address| self.catalogue.guest(address).code_object;
+                self.prober.receive(part, bytes, code_object, out)?;
+            }
+            message::Probing::KIND => self.prober.launched(message.body()?)?,
             message::RangeName::KIND => self.names.range(message)?,
             message::Name::KIND => self
                 .names
@@ -455,7 +470,7 @@ impl Translator {
                 let kernel = range.map_or(kernel, |name| {
                     self.names.kernel(kernel, name, &mut self.catalogue, out)
                 });
-                Record::Dispatch(trace::Dispatch {
+                let dispatch = trace::Dispatch {
                     origin,
                     timing,
                     id: work.id,
@@ -469,7 +484,9 @@ impl Translator {
                     workgroup: dispatch.workgroup,
                     lds: dispatch.lds,
                     scratch: dispatch.scratch,
-                })
+                    probed: false,
+                };
+                return self.prober.write(dispatch, out);
             }
             Submission::Copy(message::MemoryCopy {
                 source,

@@ -21,6 +21,7 @@ const SECTIONS: &[fn(&View) -> String] = &[
     tables::gpus,
     findings,
     tables::kernels,
+    crate::probes::text::section,
     tables::functions,
     tables::collectives,
     tables::ranges,

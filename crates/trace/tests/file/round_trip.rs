@@ -76,6 +76,7 @@ fn event() -> impl Strategy<Value = Record> {
                 workgroup: [narrow[16], narrow[17], narrow[18]],
                 lds: narrow[19],
                 scratch: narrow[6],
+                probed: narrow[9] % 3 == 0,
             }),
             _ => Record::Copy(MemoryCopy {
                 origin,

@@ -88,6 +88,7 @@ pub fn records() -> Vec<Record> {
             workgroup: [64, 2, 1],
             lds: 1624,
             scratch: 24,
+            probed: false,
         })
     };
     vec![

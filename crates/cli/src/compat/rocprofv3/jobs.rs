@@ -28,6 +28,11 @@ pub fn read(path: &Path) -> anyhow::Result<Vec<Values>> {
     parse(&read_text(path)?).with_context(|| format!("in {path:?}"))
 }
 
+pub fn is_text(path: &Path) -> bool {
+    let extension = path.extension().unwrap_or_default();
+    extension.eq_ignore_ascii_case("txt") || extension.eq_ignore_ascii_case("text")
+}
+
 /// UTF-8, or UTF-16 with a byte order mark, with each line end made `\n`.
 pub fn read_text(path: &Path) -> anyhow::Result<String> {
     let mut bytes = Vec::new();

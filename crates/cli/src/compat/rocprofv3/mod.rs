@@ -65,7 +65,38 @@ fn run(matches: &ArgMatches) -> anyhow::Result<ExitCode> {
         Some(path) => jobs::read(path.as_ref())?,
         None => vec![Values::default()],
     };
+    let kind = given.text("input").map(|path| {
+        if jobs::is_text(path.as_ref()) {
+            "pmc"
+        } else {
+            "pass"
+        }
+    });
     given.remove("input");
+    let groups = Vec::from_iter(
+        matches
+            .get_occurrences::<String>("pmc")
+            .into_iter()
+            .flatten(),
+    );
+    let is_repeated = groups.len() > 1;
+    if let (true, Some(flag)) = (is_repeated, flags::named("pmc")) {
+        // Each is another pass.
+        given.remove("pmc");
+        let mut passes = Vec::new();
+        for group in groups {
+            let mut counters = Values::default();
+            counters
+                .set(flag, &Vec::from_iter(group))
+                .map_err(anyhow::Error::msg)?;
+            for mut job in jobs.iter().cloned() {
+                job.merge(&counters)?;
+                passes.push(job);
+            }
+        }
+        jobs = passes;
+    }
+    let counter_folders = kind.or(is_repeated.then_some("pass"));
     let mut warnings = Vec::new();
     for job in &mut jobs {
         let own = std::mem::replace(job, given.clone());
@@ -81,6 +112,11 @@ fn run(matches: &ArgMatches) -> anyhow::Result<ExitCode> {
         });
     }
 
+    if jobs.iter().any(|job| job.is_on("list-avail")) {
+        print(&wavetap_capture::grammar::counter_list());
+        return Ok(ExitCode::SUCCESS);
+    }
+
     let application = Vec::from_iter(
         matches
             .get_many::<OsString>(APPLICATION)
@@ -90,10 +126,10 @@ fn run(matches: &ArgMatches) -> anyhow::Result<ExitCode> {
     );
     let attaches = jobs.iter().any(|job| job.text("pid").is_some());
     match (attaches, application.is_empty(), &*jobs) {
-        (false, false, _) => passes::launch(jobs, &application),
+        (false, false, _) => passes::launch(jobs, &application, counter_folders),
         (true, true, [job]) => attach(job),
         (true, true, _) => bail!(
-            "the job file has several jobs, and an attach makes one pass\nhelp: attach once for each job"
+            "there are several jobs or --pmc options, and an attach makes one pass\nhelp: attach once for each job; one --pmc can take all counters"
         ),
         (true, false, _) => bail!(
             "there is both a program to launch and a process to attach to\nhelp: leave out -p, or the program"

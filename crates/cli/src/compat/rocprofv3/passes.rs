@@ -27,7 +27,12 @@ struct Pass {
 }
 
 /// Every job is checked before the first one runs, and the first failure ends them.
-pub fn launch(jobs: Vec<Values>, application: &[OsString]) -> anyhow::Result<ExitCode> {
+/// With `counter_folders`, a job with counters writes to a subfolder whose name begins so.
+pub fn launch(
+    jobs: Vec<Values>,
+    application: &[OsString],
+    counter_folders: Option<&str>,
+) -> anyhow::Result<ExitCode> {
     let (subject, mut warnings) = (Subject::to_launch(application), Vec::new());
     let passes = jobs
         .into_iter()
@@ -38,10 +43,12 @@ pub fn launch(jobs: Vec<Values>, application: &[OsString]) -> anyhow::Result<Exi
         .iter()
         .map(|pass| pass.settings.naming.place(&subject));
     let places = places.collect::<Result<Vec<_>, _>>()?;
-    if (1..places.len()).any(|index| places[..index].contains(&places[index])) {
-        for (number, pass) in (1..).zip(&mut passes) {
-            pass.subfolder = Some(format!("pass_{number}"));
-        }
+    let collide = (1..places.len()).any(|index| places[..index].contains(&places[index]));
+    for (number, pass) in (1..).zip(&mut passes) {
+        let word = counter_folders.filter(|_| pass.values.is_on("pmc"));
+        pass.subfolder = word
+            .or(collide.then_some("pass"))
+            .map(|word| format!("{word}_{number}"));
     }
 
     if let [pass] = &*passes
