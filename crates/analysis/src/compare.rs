@@ -1,11 +1,14 @@
 //! Tells a change between two runs from noise.
 
 use crate::Durations;
+use crate::durations::BATCHES;
 
 /// Two runs of one program differ by about this much even when each is steady.
 const NOISE_FLOOR: f64 = 0.02;
 /// The standard error that is assumed for GPU work that ran only once, as a part of its time.
 const SINGLE_ERROR: f64 = 0.05;
+
+const MIN_PAIRS: usize = 8;
 
 /// What is compared.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -22,6 +25,7 @@ pub struct Sample {
     pub total: u64,
     /// The variance of `total` and its degrees of freedom, if they can be told.
     spread: Option<(f64, f64)>,
+    batches: [u64; BATCHES],
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -56,6 +60,7 @@ impl Sample {
             count,
             total,
             spread,
+            batches: durations.batches(),
         }
     }
 
@@ -108,9 +113,33 @@ impl Change {
         };
         let noise = spread(before).zip(spread(after)).map(|((a, m), (b, n))| {
             let freedom = (a + b).powi(2) / (a * a / m + b * b / n);
-            (critical_value(freedom) * (a + b).sqrt() / old).max(NOISE_FLOOR)
+            let welch = critical_value(freedom) * (a + b).sqrt() / old;
+            paired_noise(&before, &after)
+                .map_or(welch, |paired| paired.min(welch))
+                .max(NOISE_FLOOR)
         });
-        let relative = (new - old) / old;
+        Self::judge((new - old) / old, noise, (new - old) * divisor(after))
+    }
+
+    /// For the change of a sum, whose noise is at most that of its `parts` together.
+    pub fn narrowed_by<'a>(self, parts: impl Iterator<Item = &'a [Sample; 2]>) -> Self {
+        let sums = parts.map(|&[before, after]| {
+            let total = before.total as f64;
+            Some([
+                total,
+                total * Self::between(before, after, Measure::Total).noise?,
+            ])
+        });
+        let sums = sums.reduce(|a, b| a.zip(b).map(|(a, b)| [a[0] + b[0], a[1] + b[1]]));
+        match (self.relative, self.noise, sums.flatten()) {
+            (Some(relative), Some(noise), Some([total, bound])) => {
+                Self::judge(relative, Some(noise.min(bound / total)), self.impact)
+            }
+            _ => self,
+        }
+    }
+
+    fn judge(relative: f64, noise: Option<f64>, impact: f64) -> Self {
         Self {
             verdict: match noise {
                 _ if relative.abs() <= noise.unwrap_or(NOISE_FLOOR) => Verdict::Same,
@@ -120,9 +149,31 @@ impl Change {
             },
             relative: Some(relative),
             noise,
-            impact: (new - old) * divisor(after),
+            impact,
         }
     }
+}
+
+/// Two runs with as many calls go through the same phases, such as a slow warm-up, which Welch's test
+/// takes for noise. This compares each batch with its counterpart, by the logarithm of their ratio.
+fn paired_noise(before: &Sample, after: &Sample) -> Option<f64> {
+    let pairs = before
+        .batches
+        .iter()
+        .zip(&after.batches)
+        .filter(|&(&a, &b)| a > 0 && b > 0);
+    let logs = Vec::from_iter(pairs.map(|(&a, &b)| (b as f64 / a as f64).ln()));
+    if before.count != after.count || logs.len() < MIN_PAIRS {
+        return None;
+    }
+    let count = logs.len() as f64;
+    let mean = logs.iter().sum::<f64>() / count;
+    let variance = logs.iter().map(|log| (log - mean).powi(2)).sum::<f64>() / (count - 1.0);
+    // What the total has changed beyond the typical batch is due to a few, and counts against it.
+    let whole = (after.total as f64 / before.total as f64).ln();
+    let excess = ((whole - mean) * whole.signum()).max(0.0);
+    let bound = critical_value(count - 1.0) * (variance / count).sqrt() + 2.0 * excess;
+    Some((bound * whole.signum()).exp_m1().abs())
 }
 
 /// Student's t for 99%, two-sided, at the nearest tabled freedom that is not higher.

@@ -10,7 +10,7 @@ const EXACT: usize = 4096;
 const PRECISION: u32 = 7;
 /// Buckets are filled this many durations at a time, since those of hundreds of kernels outgrow the cache.
 const WAITING: usize = 511;
-const BATCHES: usize = 32;
+pub(crate) const BATCHES: usize = 32;
 
 /// Totals, percentiles, and how steady the mean is.
 #[derive(Clone, Debug, Default)]
@@ -88,6 +88,11 @@ impl Durations {
         let mean = means.clone().sum::<f64>() / count;
         let squares: f64 = means.map(|each| (each - mean).powi(2)).sum();
         Some(((squares / freedom as f64 / count).sqrt(), freedom))
+    }
+
+    /// The sums of those batches, and then zeros. As many durations give as many batches.
+    pub(crate) fn batches(&self) -> [u64; BATCHES] {
+        std::array::from_fn(|index| self.batches.get(index).copied().unwrap_or(0))
     }
 
     /// Durations with their counts, the shortest first.

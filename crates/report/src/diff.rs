@@ -101,8 +101,11 @@ impl Diff {
             warnings.push("the runs were on different models of GPU".into());
         }
         let sums = [0, 1].map(|side| Sample::sum(kernels.values().map(|pair| pair[side])));
-        let total = (rules.measure == Measure::Total && !kernels.is_empty())
-            .then(|| rules.row(("All kernels".into(), "gpu"), sums, 0));
+        let total = (rules.measure == Measure::Total && !kernels.is_empty()).then(|| {
+            let change =
+                Change::between(sums[0], sums[1], rules.measure).narrowed_by(kernels.values());
+            rules.row(("All kernels".into(), "gpu"), sums, change, 0)
+        });
         let mut diff = Self {
             version: 1,
             before: names[0].into(),
@@ -219,13 +222,25 @@ impl Rules {
         let timed = pairs
             .into_iter()
             .filter(|(_, pair)| pair[0].total > 0 || pair[1].total > 0);
-        let mut rows = Vec::from_iter(timed.map(|(key, pair)| self.row(key, pair, whole)));
+        let mut rows = Vec::from_iter(timed.map(|(key, pair)| {
+            self.row(
+                key,
+                pair,
+                Change::between(pair[0], pair[1], self.measure),
+                whole,
+            )
+        }));
         rows.sort_by(|a, b| b.impact.abs().total_cmp(&a.impact.abs()));
         rows
     }
 
-    fn row(self, (name, clock): (String, &'static str), pair: [Sample; 2], whole: u64) -> Row {
-        let change = Change::between(pair[0], pair[1], self.measure);
+    fn row(
+        self,
+        (name, clock): (String, &'static str),
+        pair: [Sample; 2],
+        change: Change,
+        whole: u64,
+    ) -> Row {
         let [before, after] = pair.map(|sample| Side {
             calls: sample.count,
             total_ns: sample.total,

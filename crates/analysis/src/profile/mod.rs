@@ -73,7 +73,7 @@ pub enum ProfileError {
     Filter(#[from] FilterError),
     #[error(
         "cannot sort the trace's events in a temporary file: {0}\n\
-         help: set TMPDIR to a folder that you can write in, with room for 20 bytes an event"
+         help: set TMPDIR to a folder that you can write in, with room for 30 bytes an event"
     )]
     Scratch(io::Error),
 }

@@ -106,6 +106,29 @@ fn drift_counts_and_single_samples_are_judged_with_care() {
 }
 
 #[test]
+fn a_long_warm_up_neither_hides_a_change_nor_makes_one() {
+    let run = |seed, warm_up: u64, base: u64| {
+        let steps = scattered(seed, 999, 200).map(|n| base + n);
+        Sample::of_gpu(&durations([warm_up].into_iter().chain(steps)))
+    };
+    let before = run(1, 1_000_000, 1000);
+    for (after, expected) in [
+        (run(2, 1_000_000, 1300), Verdict::Slower),
+        (run(2, 1_000_000, 700), Verdict::Faster),
+        (run(2, 2_000_000, 1030), Verdict::Same),
+        (run(2, 300_000, 1000), Verdict::Same),
+    ] {
+        assert_eq!(
+            Change::between(before, after, Measure::Total).verdict,
+            expected
+        );
+        let [old, new] = [before, after].map(|part| Sample::sum([part].into_iter()));
+        let sum = Change::between(old, new, Measure::Total).narrowed_by([[before, after]].iter());
+        assert_eq!(sum.verdict, expected);
+    }
+}
+
+#[test]
 fn a_short_name_keeps_what_tells_kernels_apart() {
     let lambda = "lib::(anonymous namespace)::copy_rows(lib::Iterator&)::{lambda()#3}::operator()() const::{lambda(float)#1}";
     let each = format!(

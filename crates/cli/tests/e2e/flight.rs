@@ -243,7 +243,7 @@ fn soak_the_flight_recorders_memory_is_flat() {
     ));
     // The first snapshot's thread brings an arena of its own.
     assert!(peaks[2] < peaks[1] + peaks[1] / 10 + 2048, "{peaks:?}");
-    let trace = job.finish();
+    let (_, trace) = job.end_with("launch-and-die 1");
     assert!(trace.lost.is_empty() && left_out(&trace) > calls * 3 / 4);
     assert_eq!(
         Vec::from_iter(trace.kernels().into_keys()),

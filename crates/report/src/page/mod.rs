@@ -4,6 +4,7 @@
 //! put names into the page only as text.
 
 mod flame;
+mod probes;
 
 use std::collections::BTreeMap;
 
@@ -16,11 +17,12 @@ use crate::document::{self, SHORT_NAME_WIDTH};
 use crate::summary::{self, direction_name};
 use crate::{Document, advice};
 
-const SCRIPTS: [&str; 5] = [
+const SCRIPTS: [&str; 6] = [
     include_str!("text.js"),
     include_str!("tables.js"),
     include_str!("timeline.js"),
     include_str!("flame.js"),
+    include_str!("probes.js"),
     include_str!("page.js"),
 ];
 const BINS: usize = 1000;
@@ -45,6 +47,8 @@ struct Data {
     usage: Vec<Vec<[u64; 2]>>,
     bin_ns: u64,
     flames: Vec<flame::Flame>,
+    /// For each probed kernel.
+    overviews: Vec<String>,
     lanes: Vec<Track>,
     /// The names of slices.
     names: Vec<String>,
@@ -82,6 +86,7 @@ pub fn render(profile: &Profile, mut report: Document, filter: &str) -> serde_js
     let timeline = profile.timeline.as_ref();
     let ranks = report.job.as_ref().map(|job| job.verdict());
     let data = Data {
+        overviews: probes::bound(&mut report.probes),
         verdict: report.job.as_ref().map(|job| job.verdict()),
         report,
         filter: filter.into(),

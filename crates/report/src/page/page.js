@@ -94,6 +94,7 @@ drawFindings();
 if (report.gpus.length) drawUsage();
 if (data.lanes.length) drawTimeline();
 if (data.flames.length) drawFlames();
+report.probes.forEach(drawProbed);
 drawTables();
 drawNotes();
 onresize = matchMedia("(prefers-color-scheme: dark)").onchange = () => zoomTo(view.from, view.to);

@@ -74,7 +74,7 @@ pub fn annotated(document: &Document, columns: usize) -> String {
     Vec::from_iter(kernels.chain(caveats.map(|line| printable(&line) + "\n"))).join("\n")
 }
 
-fn overview(probed: &Probed, columns: usize, rows: usize) -> String {
+pub(crate) fn overview(probed: &Probed, columns: usize, rows: usize) -> String {
     let Probed { total, times, .. } = probed;
     let mut text = wrapped(
         &format!(
@@ -229,7 +229,7 @@ fn hottest(probed: &Probed, columns: usize, rows: usize) -> String {
     )
 }
 
-fn heat(figures: &Figures) -> u64 {
+pub(crate) fn heat(figures: &Figures) -> u64 {
     let memory = figures
         .accesses
         .max(figures.cache_lines)

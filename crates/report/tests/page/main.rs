@@ -7,7 +7,7 @@ mod built;
 use serde_json::{Value, json};
 use wavetap_analysis::{Options, Profile};
 use wavetap_devkit::browser;
-use wavetap_report::{Document, page};
+use wavetap_report::{Document, page, probes};
 use wavetap_trace::{Frame, Label, Note, Reader, Record, Stack};
 
 use self::built::{Built, US};
@@ -28,7 +28,11 @@ fn render(built: &Built, name: &str) -> String {
     });
     let bytes = built.bytes();
     let profile = Profile::of(|| Reader::new(&bytes[..], "built"), &options).unwrap();
-    page::render(&profile, Document::of(name, &profile), "").unwrap()
+    let mut document = Document::of(name, &profile);
+    probes::add_sources(&mut document.probes, |_| {
+        Some(format!("first\n\n{}", HOSTILE[0]))
+    });
+    page::render(&profile, document, "").unwrap()
 }
 
 fn ask(page: &str, script: &str) -> Value {
@@ -212,6 +216,56 @@ fn the_flame_graph_adds_up_by_caller_and_widens_on_a_click() {
         "GPU time 0+100, main 0+100, step 0+100, hipLaunchKernel 0+100, a 0+66, b 66+33".into(),
     ];
     assert_eq!(ask(&render(&built, "stacks"), script), json!(expected));
+}
+
+#[test]
+fn a_probed_kernels_source_has_its_counts_and_opens_to_its_instructions() {
+    use wavetap_trace::probes::{Instruction, ProbeResult, ProbedKernel, Run};
+    let instruction = |(address, text, line): (u64, &str, u32)| Instruction {
+        address,
+        text: text.into(),
+        class: "VALU".into(),
+        source: Some((0, line)),
+        flops: [1, 0],
+        ..Instruction::default()
+    };
+    let mut built = Built::new();
+    built
+        .definitions
+        .push(Record::ProbedKernel(Box::new(ProbedKernel {
+            id: 1,
+            name: HOSTILE[1].into(),
+            probe: "blocks".into(),
+            files: vec![HOSTILE[0].into()],
+            instructions: [(0, "v_mul", 1), (4, "v_add", 3), (8, HOSTILE[2], 3)]
+                .map(instruction)
+                .into(),
+            ..ProbedKernel::default()
+        })));
+    let run = |(address, waves, lanes)| Run {
+        address,
+        waves,
+        lanes,
+    };
+    built.events.push(Record::ProbeResult(Box::new(ProbeResult {
+        kernel: 1,
+        runs: [(0, 2, 128), (4, 4, 64)].map(run).into(),
+        ..ProbeResult::default()
+    })));
+    built.kernel("k", [0, 0, 1000]).probed = true;
+    let script = r##"
+        all("#probe-0 tr.opens")[1].click();
+        return [one("#probe-0 h2").textContent, one("#probe-0 th.text").textContent, ...rows("probe-0")];"##;
+    let expected = [
+        format!("Inside {}", HOSTILE[1]),
+        HOSTILE[0].into(),
+        "2|20%|100%|128|1|first".into(),
+        "||||2|".into(),
+        format!("8|80%|25%|128|3|{}", HOSTILE[0]),
+        "4|40%|25%|64|0x4|v_add".into(),
+        format!("4|40%|25%|64|0x8|{}", HOSTILE[2]),
+    ];
+    assert_eq!(ask(&render(&built, "probed"), script), json!(expected));
 }
 
 #[test]
