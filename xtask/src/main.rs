@@ -4,6 +4,7 @@ mod bench;
 mod cargo;
 mod checks;
 mod codegen;
+mod cuda;
 mod demo;
 mod dist;
 mod gpu;
@@ -27,6 +28,8 @@ enum Task {
     Dist,
     /// Measure what tracing costs
     Bench(bench::Options),
+    /// Build the checks that need an NVIDIA GPU and PyTorch, and run them if there is one
+    Cuda(cuda::Options),
     /// Regenerate a committed table, or check them all
     Codegen(codegen::Options),
 }
@@ -49,6 +52,7 @@ fn main() -> ExitCode {
         Task::Soak => checks::soak(),
         Task::Dist => dist::run(),
         Task::Bench(options) => bench::run(options),
+        Task::Cuda(options) => cuda::run(options),
         Task::Codegen(options) => codegen::run(options),
     });
     match outcome {

@@ -1,4 +1,4 @@
-//! The ways into the library: the loader, the injector and the HSA runtime.
+//! The ways into the library: the loader, the injector, the HSA runtime and the CUDA driver.
 #![allow(unsafe_code)]
 
 use std::ffi::{c_int, c_void};
@@ -117,4 +117,22 @@ pub extern "C" fn OnLoad(
         });
     }
     true
+}
+
+/// Notice from `cuInit`, to the library that `CUDA_INJECTION64_PATH` names.
+#[unsafe(no_mangle)]
+pub extern "C" fn InitializeInjection() -> c_int {
+    if guarded(initialize) == Some(true) {
+        guarded(|| {
+            let process = process::get();
+            service::look_for_recorder(process);
+            let session = process.sessions.current()?;
+            process.stacks.start(process, &session);
+            process.cuda.driver_is_starting(process, &session);
+            process.nvtx.start(process, &session);
+            service::start_thread(process, session);
+            Some(())
+        });
+    }
+    1
 }

@@ -11,6 +11,7 @@
 )]
 
 mod api;
+mod cuda;
 mod entry;
 mod hip;
 mod hsa;

@@ -29,6 +29,8 @@ pub struct Process {
     pub stacks: crate::stacks::Watcher,
     pub roctx: markers::Roctx,
     pub rccl: rccl::Rccl,
+    pub cuda: crate::cuda::Cuda,
+    pub nvtx: markers::nvtx::Nvtx,
     pub mpi: crate::mpi::Mpi,
     pub hip: hip::Hip,
     pub hsa: hsa::Hsa,

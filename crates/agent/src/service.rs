@@ -47,9 +47,11 @@ pub trait Runtime {
     fn release_imports(&self, _process: &Process) {}
 }
 
-fn runtimes(process: &Process) -> [&dyn Runtime; 8] {
+fn runtimes(process: &Process) -> [&dyn Runtime; 10] {
     [
         &process.stacks,
+        &process.cuda,
+        &process.nvtx,
         &process.hip,
         &process.hsa,
         &process.openmp,

@@ -46,6 +46,12 @@ pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
+/// Has `exit` run `handler`, before the handlers that are registered already.
+pub fn at_exit(handler: extern "C" fn()) {
+    // SAFETY: the library that holds the handler is never unloaded.
+    unsafe { libc::atexit(handler) };
+}
+
 pub fn thread_id() -> u32 {
     // SAFETY: `gettid` takes no argument and cannot fail. glibc has no wrapper before 2.30.
     unsafe { libc::syscall(libc::SYS_gettid) as u32 }

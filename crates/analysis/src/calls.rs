@@ -108,7 +108,7 @@ impl Calls {
                 name: name.clone(),
                 domain: domain.unwrap_or_default(),
                 durations: Durations::default(),
-                effect: Effect::of(name),
+                effect: Effect::of(&wavetap_trace::domain::hip_name(name)),
             });
             self.rows.len() - 1
         });

@@ -129,6 +129,14 @@ impl<'a> Selector<'a> {
         if let Some(pattern) = unmet(&self.filter.ranges, &self.ranges_met) {
             return Err(FilterError::Range(pattern));
         }
+        for (process, deputy, tid) in definitions.deputies() {
+            let chosen = self.ranges.get(&Thread { process, tid }).cloned();
+            let own = self.ranges.entry(Thread {
+                process,
+                tid: deputy,
+            });
+            own.or_default().extend(chosen.unwrap_or_default());
+        }
         for ranges in self.ranges.values_mut() {
             ranges.sort_unstable();
             ranges.dedup_by(|next, kept| {

@@ -47,6 +47,18 @@ impl Threads {
         }
         self.last
     }
+
+    /// For each thread, the one that it [works for](Definitions::deputies).
+    pub fn principals(&self, definitions: &Definitions) -> Vec<Option<usize>> {
+        let mut principals = vec![None; self.all.len()];
+        for (process, deputy, principal) in definitions.deputies() {
+            let index = |tid| self.indexes.get(&Thread { process, tid }).copied();
+            if let Some(deputy) = index(deputy) {
+                principals[deputy] = index(principal);
+            }
+        }
+        principals
+    }
 }
 
 impl Gpus {

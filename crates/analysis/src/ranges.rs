@@ -83,14 +83,15 @@ impl Ranges {
     }
 
     /// Gives the rows in order of first sight. `each` gets every span's thread, depth, row and times.
+    /// `principals` has for each thread the one whose ranges its work counts for too.
     pub fn finish(
         mut self,
-        threads: usize,
+        principals: &[Option<usize>],
         has_kernels: bool,
         mut each: impl FnMut(usize, usize, usize, (u64, u64)),
     ) -> io::Result<Vec<RangeRow>> {
         let (mut spans, mut work) = (self.spans.finish()?, self.work.finish()?);
-        let mut stacks = vec![Stack::default(); threads];
+        let mut stacks = vec![Stack::default(); principals.len()];
         loop {
             let limit = work.peek().unwrap_or(u64::MAX);
             while let Some([start, duration, thread, row]) = spans.next_up_to(limit)? {
@@ -103,15 +104,18 @@ impl Ranges {
             let Some([submitted, duration, what]) = work.next_up_to(u64::MAX)? else {
                 break;
             };
-            let stack = &mut stacks[(what >> 2) as usize];
-            stack.close(&mut self.rows, |end| end < submitted);
             let place = match what & 3 {
                 kind if kind == Submitted::Kernel as u64 => 0,
                 kind if kind == Submitted::CopyByKernel as u64 && has_kernels => continue,
                 _ => 2,
             };
-            stack.sums[place] += 1;
-            stack.sums[place + 1] = stack.sums[place + 1].wrapping_add(duration);
+            let thread = (what >> 2) as usize;
+            for thread in [thread].into_iter().chain(principals[thread]) {
+                let stack = &mut stacks[thread];
+                stack.close(&mut self.rows, |end| end < submitted);
+                stack.sums[place] += 1;
+                stack.sums[place + 1] = stack.sums[place + 1].wrapping_add(duration);
+            }
         }
         for stack in &mut stacks {
             stack.close(&mut self.rows, |_| true);

@@ -250,6 +250,7 @@ fn is_executable(program: &OsStr) -> bool {
 pub fn warn_if_there_is_no_gpu(program: &OsStr, remedy: &str) {
     // A program that cannot start gets that one message.
     if sim::is_active()
+        || Path::new("/dev/nvidiactl").exists()
         || !is_executable(program)
         || Path::new(program)
             .file_name()

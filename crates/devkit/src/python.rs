@@ -20,6 +20,14 @@ impl PythonEnv {
         self.tool("python")
     }
 
+    /// Where the packages' files are.
+    pub fn packages(&self) -> PathBuf {
+        let ask = ["-c", "import site; print(site.getsitepackages()[0])"];
+        or_panic(output_of(Command::new(self.python()).args(ask)))
+            .trim()
+            .into()
+    }
+
     /// A program that one of the packages installed, such as `ruff`.
     pub fn tool(&self, name: &str) -> PathBuf {
         self.dir.join("bin").join(name)

@@ -89,6 +89,9 @@ const APIS: &[(&str, &str, Kind)] = &[
     (domain::HSA_AMD,       "",              kind("HSA_AMD_EXT_API",        2, Domain::Hsa)),
     (domain::HSA_IMAGE,     "",              kind("HSA_IMAGE_EXT_API",      3, Domain::Hsa)),
     (domain::HSA_FINALIZER, "",              kind("HSA_FINALIZE_EXT_API",   4, Domain::Hsa)),
+    // These formats have no kinds for CUDA, so its calls go where their counterparts do.
+    (domain::CUDA_RUNTIME,  "",              kind("HIP_RUNTIME_API_EXT",   21, Domain::Hip)),
+    (domain::CUDA_DRIVER,   "",              kind("HSA_CORE_API",           1, Domain::Hsa)),
     (domain::MARKER,        "roctxProfiler", kind("MARKER_CONTROL_API",     8, Domain::Marker)),
     (domain::MARKER,        "roctxName",     kind("MARKER_NAME_API",        9, Domain::Marker)),
     (domain::MARKER,        "",              kind("MARKER_CORE_RANGE_API", 32, Domain::Marker)),

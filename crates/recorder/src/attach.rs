@@ -35,7 +35,9 @@ impl Targets {
     /// A launcher, which has no ROCm but has a descendant with it, is then only watched.
     pub fn open(pids: &[u32], children: bool) -> Result<Self, Error> {
         let is_launcher = |&pid: &u32| {
-            children && !procfs::has_rocm(pid) && !procfs::descendants_with_rocm(pid).is_empty()
+            children
+                && !procfs::has_runtime(pid)
+                && !procfs::descendants_with_runtime(pid).is_empty()
         };
         let (launchers, named): (BTreeSet<u32>, BTreeSet<u32>) =
             pids.iter().copied().partition(is_launcher);

@@ -19,7 +19,7 @@ pub struct User {
 impl User {
     /// Those that have a GPU runtime loaded and that we may look into, the most GPU memory first.
     pub fn all() -> Vec<Self> {
-        let pids = procfs::numbers("/proc".into()).filter(|&pid| procfs::has_rocm(pid));
+        let pids = procfs::numbers("/proc".into()).filter(|&pid| procfs::has_runtime(pid));
         let mut users = Vec::from_iter(pids.filter_map(Self::of));
         users.sort_by_key(|user| (std::cmp::Reverse(user.gpu_memory), user.pid));
         users

@@ -168,14 +168,18 @@ impl Scout {
     }
 
     fn visit(&self, pid: u32, state: State, tries: u32) -> State {
-        let has_rocm = match state {
+        let has_runtime = match state {
             State::Attached | State::Refused => return state,
-            State::New(_) | State::Watched => procfs::has_rocm(pid),
+            State::New(_) | State::Watched => procfs::has_runtime(pid),
         };
-        if state == State::Watched && !has_rocm {
+        if state == State::Watched && !has_runtime {
             return state;
         }
-        let enter = |target: Target| has_rocm.then(|| self.attacher.enter(&target)).transpose();
+        let enter = |target: Target| {
+            has_runtime
+                .then(|| self.attacher.enter(&target))
+                .transpose()
+        };
         match Target::open(pid).map_err(Error::from).and_then(enter) {
             Ok(None) => State::Watched,
             Ok(Some(joined)) => {

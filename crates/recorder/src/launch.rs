@@ -54,6 +54,12 @@ impl Listener {
         // variable the runtime skips it whenever a rocprofiler-sdk tool is present.
         append(command, "HSA_TOOLS_LIB", " ", agent.as_os_str());
         command.env("HSA_TOOLS_ROCPROFILER_V1_TOOLS", "1");
+        // And that the CUDA driver has. It takes one library, so another tool's stays.
+        const CUDA_TOOL: &str = "CUDA_INJECTION64_PATH";
+        let is_set = command.get_envs().any(|(name, _)| name == CUDA_TOOL);
+        if !is_set && std::env::var_os(CUDA_TOOL).is_none() {
+            command.env(CUDA_TOOL, agent);
+        }
     }
 
     /// Anyone can connect to an abstract socket, so only our user's processes and our descendants are served.

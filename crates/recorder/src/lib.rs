@@ -32,7 +32,7 @@ pub use openmp::OpenMpPart;
 pub use options::{Options, Source, WhenFull};
 pub use output::Sink;
 pub use probes::{Counter, Probing};
-pub use procfs::descendants_with_rocm;
+pub use procfs::descendants_with_runtime;
 pub use recorder::{Attached, Recorder, Wake};
 pub use sys::{pidfd, spawn};
 pub use timeline::now;

@@ -172,6 +172,8 @@ impl Link {
                         help: that takes 1 GiB of address space, though little memory; check `ulimit -v`";
             out.note(Some(self.key), text);
         }
+        let control = self.line.control();
+        control.lose(Lost::Awaited, control.await_no_work());
         self.report_losses(out);
         out.naming.end_process(self.key);
     }
@@ -216,6 +218,14 @@ fn explain(kind: Lost) -> (&'static str, &'static str) {
         Lost::Calls => ("calls", NO_ROOM),
         Lost::Dispatches => ("dispatches", NO_ROOM),
         Lost::Copies => ("copies", NO_ROOM),
+        Lost::Undelivered => (
+            "kernels, copies or allocations",
+            "there was no room for their records; `--when-full wait` cures a slow recorder",
+        ),
+        Lost::Awaited => (
+            "launches",
+            "the process was killed, or ended without running its exit handlers, before their work was reported; a graph's launch counts once",
+        ),
         Lost::Spans => ("markers, ranges or OpenMP constructs", NO_ROOM),
         Lost::Allocations => ("allocations or frees", NO_ROOM),
         Lost::Probes => (

@@ -119,6 +119,13 @@ impl Options {
 }
 
 pub(crate) fn domain_of(bit: Sources) -> Option<&'static str> {
+    if bit.has_any(Sources::CUDA) {
+        return Some(match bit {
+            _ if bit.has_any(Sources::MARKERS) => domain::MARKER,
+            _ if bit.has_any(Sources::HSA_CORE) => domain::CUDA_DRIVER,
+            _ => domain::CUDA_RUNTIME,
+        });
+    }
     let bit = if bit == Sources::KOKKOS {
         Sources::MARKERS
     } else {

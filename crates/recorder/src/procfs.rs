@@ -110,25 +110,27 @@ pub fn numbers(folder: String) -> impl Iterator<Item = u32> {
     entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok())
 }
 
-pub fn has_thread_named(pid: u32, name: &std::ffi::CStr) -> bool {
-    let named = |thread| {
-        read(pid, &format!("task/{thread}/comm"), 64)
-            .trim_end()
-            .as_bytes()
-            == name.to_bytes()
-    };
+fn has_thread(pid: u32, wanted: impl Fn(&str) -> bool) -> bool {
+    let named = |thread| wanted(read(pid, &format!("task/{thread}/comm"), 64).trim_end());
     numbers(format!("/proc/{pid}/task")).any(named)
 }
 
-pub fn has_rocm(pid: u32) -> bool {
+pub fn has_thread_named(pid: u32, name: &std::ffi::CStr) -> bool {
+    has_thread(pid, |thread| thread.as_bytes() == name.to_bytes())
+}
+
+/// Whether it has loaded ROCm or started CUDA. A data loader's forked workers have CUDA's
+/// libraries, but not the driver's threads.
+pub fn has_runtime(pid: u32) -> bool {
     let maps = read(pid, "maps", 64 << 20);
     ["/libhsa-runtime64", "/libamdhip64"]
         .iter()
         .any(|name| maps.contains(name))
+        || maps.contains("/libcuda.so") && has_thread(pid, |name| name.starts_with("cuda"))
 }
 
 /// As they are now, breadth first, and without this process.
-pub fn descendants_with_rocm(pid: u32) -> Vec<u32> {
+pub fn descendants_with_runtime(pid: u32) -> Vec<u32> {
     let (mut family, mut next) = (vec![pid], 0);
     while let Some(&parent) = family.get(next) {
         let new: Vec<_> = children(parent)
@@ -140,7 +142,7 @@ pub fn descendants_with_rocm(pid: u32) -> Vec<u32> {
     family
         .into_iter()
         .skip(1)
-        .filter(|&pid| has_rocm(pid))
+        .filter(|&pid| has_runtime(pid))
         .collect()
 }
 

@@ -315,7 +315,7 @@ impl<S: Sink> Recorder<S> {
                 "the process had no GPU runtime running while wavetap was attached\nhelp: check that it, or a descendant, is the process that uses the GPU"
             }
             (false, false, true) => {
-                "no kernel or copy could be recorded: the program loaded HIP, OpenMP or ROCTx, but no GPU was started"
+                "no kernel or copy could be recorded: the program loaded HIP, CUDA, OpenMP or ROCTx, but no GPU was started"
             }
             (false, false, false) => {
                 "the program never used HIP or HSA, or wavetap could not enter it\nhelp: it cannot enter a static program; for a setuid one, or one started with a cleared environment, try `wavetap attach`"

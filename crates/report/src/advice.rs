@@ -120,7 +120,7 @@ pub fn finding(profile: &Profile, found: &analysis::Finding) -> Finding {
         kernel: row.map(|row| row.name.clone()),
         title,
         message: message + &others,
-        remedy,
+        remedy: wavetap_trace::domain::reworded(remedy, &profile.gpus[gpu].0.architecture),
     }
 }
 

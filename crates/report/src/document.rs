@@ -73,7 +73,7 @@ pub struct Finding {
     pub kernel: Option<String>,
     pub title: &'static str,
     pub message: String,
-    pub remedy: &'static str,
+    pub remedy: String,
 }
 
 /// The times are null if no event had any.

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use wavetap_capture::live::{Error, ErrorKind};
 use wavetap_inject::{Payload, Target};
-use wavetap_recorder::{descendants_with_rocm, spawn};
+use wavetap_recorder::{descendants_with_runtime, spawn};
 use wavetap_wire::tool::{ENTRY, Mapping, Stage};
 
 use crate::sessions::Reach;
@@ -42,7 +42,7 @@ pub fn attach(
     }
     let mut all = vec![Attachment::start(pid, &request)?];
     if reach == Reach::Tree {
-        for descendant in descendants_with_rocm(pid) {
+        for descendant in descendants_with_runtime(pid) {
             match Attachment::start(descendant, &request) {
                 Ok(attachment) => all.push(attachment),
                 Err(error) => log(&format!("warning: {error}")),

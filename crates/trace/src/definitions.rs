@@ -92,6 +92,19 @@ impl Definitions {
         self.threads.get(&(process, tid)).map(String::as_str)
     }
 
+    /// Each thread that works for another which waits meanwhile, with that other: PyTorch's autograd
+    /// threads, and their process's main thread. In a container, that has the lowest id.
+    pub fn deputies(&self) -> impl Iterator<Item = (ProcessKey, u32, u32)> {
+        let named = self.threads.iter();
+        let deputies = named.filter(|(_, name)| name.starts_with("pt_autograd"));
+        deputies.filter_map(|(&(process, tid), _)| {
+            let main = (process, self.process(process)?.pid);
+            let lowest = self.threads.range((process, 0)..).next();
+            let (&(_, main), _) = self.threads.get_key_value(&main).or(lowest)?;
+            (main != tid).then_some((process, tid, main))
+        })
+    }
+
     pub fn function(&self, id: FunctionId) -> Option<&Function> {
         self.functions.get(&id)
     }

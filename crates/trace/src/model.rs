@@ -164,6 +164,8 @@ pub mod domain {
     pub const HSA_AMD: &str = "hsa-amd";
     pub const HSA_IMAGE: &str = "hsa-image";
     pub const HSA_FINALIZER: &str = "hsa-finalizer";
+    pub const CUDA_RUNTIME: &str = "cuda-runtime";
+    pub const CUDA_DRIVER: &str = "cuda-driver";
     pub const RCCL: &str = "rccl";
     /// Blocking collectives, each with the number of `ranks` in its communicator.
     pub const MPI: &str = "mpi";
@@ -172,6 +174,29 @@ pub mod domain {
     pub const MARKER: &str = "marker";
     /// Spans of OpenMP constructs, such as `omp_parallel` and `omp_target`.
     pub const OPENMP: &str = "ompt";
+
+    /// Advice in HIP's words, for the users of a GPU with this architecture.
+    pub fn reworded(advice: &str, architecture: &str) -> String {
+        if !architecture.starts_with("sm_") {
+            return advice.into();
+        }
+        let advice = advice.replace("hipHostMalloc", "cudaMallocHost");
+        advice.replace(" hip", " cuda").replace("HIP", "CUDA")
+    }
+
+    /// What HIP calls a function of another vendor's, so that one table can say what each does.
+    pub fn hip_name(function: &str) -> std::borrow::Cow<'_, str> {
+        match function {
+            "cuMemAlloc" => "hipMalloc".into(),
+            "cuMemHostAlloc" => "hipHostAlloc".into(),
+            "cuMemHostRegister" => "hipHostRegister".into(),
+            "cuMemFree" | "cuMemFreeHost" => "hipFree".into(),
+            _ => (function
+                .strip_prefix("cuda")
+                .or(function.strip_prefix("cu")))
+            .map_or(function.into(), |rest| format!("hip{rest}").into()),
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

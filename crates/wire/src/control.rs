@@ -21,6 +21,7 @@ pub struct Control {
     pub recorder: Lifeline,
     /// Held by the agent's own thread, once there is one. `exec` breaks it.
     pub agent: Lifeline,
+    awaited: AtomicU64,
     lost: [AtomicU64; Lost::ALL.len()],
     pub selection: SharedSelection,
 }
@@ -84,6 +85,17 @@ impl Control {
         self.lost[what as usize].fetch_add(count, Relaxed);
     }
 
+    /// Counts calls whose GPU work is known only inside the process until it is done.
+    #[inline]
+    pub fn await_work(&self, change: i64) {
+        self.awaited.fetch_add(change as u64, Relaxed);
+    }
+
+    /// Gives that count, and clears it.
+    pub fn await_no_work(&self) -> u64 {
+        (self.awaited.swap(0, Relaxed) as i64).max(0) as u64
+    }
+
     pub fn lost(&self, what: Lost) -> u64 {
         self.lost[what as usize].load(Relaxed)
     }
@@ -116,6 +128,8 @@ impl Sources {
     pub const SCRATCH: Self = Self(1 << 9);
     pub const MARKERS: Self = Self(1 << 10);
     pub const KOKKOS: Self = Self(1 << 11);
+    /// Never asked for. It marks a function as CUDA's counterpart of the source beside it.
+    pub const CUDA: Self = Self(1 << 22);
     pub const RCCL: Self = Self(1 << 12);
     pub const OPENMP: Self = Self(1 << 13);
     /// The arguments and results of whichever calls are recorded.
@@ -177,6 +191,10 @@ pub enum Lost {
     Calls,
     Dispatches,
     Copies,
+    /// Finished work that the vendor's tracing library, or the agent after it, had no room for.
+    Undelivered,
+    /// Calls whose work was still awaited when the process ended.
+    Awaited,
     Spans,
     Allocations,
     /// Dispatches that should have had a probe.
@@ -189,10 +207,12 @@ pub enum Lost {
 }
 
 impl Lost {
-    pub const ALL: [Self; 9] = [
+    pub const ALL: [Self; 11] = [
         Self::Calls,
         Self::Dispatches,
         Self::Copies,
+        Self::Undelivered,
+        Self::Awaited,
         Self::Spans,
         Self::Allocations,
         Self::Probes,

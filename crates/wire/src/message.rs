@@ -103,6 +103,9 @@ bodies! {
     /// A copy was started. An agent handle of 0 means host memory.
     4 MemoryCopy { work: Work, source: u64, destination: u64, bytes: u64, }
 
+    /// The same for a copy or a fill.
+    38 EngineCopy { work: Work, transfer: Transfer, }
+
     /// The end of a [`Dispatch`] or [`MemoryCopy`]. Times are 0 if unknown, and otherwise
     /// nanoseconds of `CLOCK_BOOTTIME` outside any time namespace, as the GPU driver reports them.
     5 Completion { id: u64, agent: u64, start: u64, end: u64, }

@@ -17,6 +17,7 @@ use crate::service;
 /// Loading one of these makes a process join its recorder. HSA gives notice itself, when it starts.
 const RUNTIMES: &[&str] = &[
     "libamdhip64",
+    "libcudart",
     "libroctx64",
     "librocprofiler-sdk-roctx",
     "librccl",

@@ -95,6 +95,12 @@ pub fn resume() {
     apply();
 }
 
+/// Undoes every pause and resume.
+pub fn reset() {
+    LAST_CALL.store(NOT_PAUSED, SeqCst);
+    RESUMES.store(0, SeqCst);
+}
+
 /// Says whether this is the range that the user named. If so, call [`leave_range`] at its end.
 #[inline]
 pub fn enter_range(name: &[u8]) -> bool {

@@ -1,7 +1,8 @@
-//! What a program says about itself: ROCTx markers and ranges, and Kokkos regions and kernels.
+//! What a program says about itself: ROCTx and NVTX markers and ranges, and Kokkos regions and kernels.
 
 pub mod gate;
 mod kokkos;
+pub mod nvtx;
 mod ranges;
 mod roctracer;
 mod roctx;

@@ -110,7 +110,7 @@ pub fn push(function: &'static Function, name: &[u8]) {
             function.source,
             Range::begin(function, Shape::Nested, name),
         )));
-        tell_recorder(index, None, name);
+        tell_recorder(function.source, index, None, name);
     });
 }
 
@@ -139,15 +139,16 @@ pub fn pop(source: Sources) {
             }));
         }
         stack.depth.set(frames.len() - 1);
-        tell_recorder(index, Some(frames.len() - 1), &[]);
+        tell_recorder(source, index, Some(frames.len() - 1), &[]);
         range.end();
     });
 }
 
-/// For a pop, `left` is how many ranges remain.
+/// For a pop, `left` is how many ranges remain. CUDA's kernels come late, and bring their own names.
 #[inline]
-fn tell_recorder(index: usize, left: Option<usize>, name: &[u8]) {
+fn tell_recorder(source: Sources, index: usize, left: Option<usize>, name: &[u8]) {
     if gate::renames_kernels()
+        && !source.has_any(Sources::CUDA)
         && let Some(thread) = thread::recording()
     {
         let body = RangeName {

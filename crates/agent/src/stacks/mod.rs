@@ -6,6 +6,7 @@
 //! Nothing here calls the dynamic loader from a hook. The thread may hold Python's lock while
 //! another waits for it inside the loader.
 
+mod autograd;
 mod modules;
 mod python;
 mod rule;
@@ -34,6 +35,8 @@ use crate::sys;
 
 /// A return address has no bit from here on.
 const ADDRESS_BITS: u32 = 47;
+/// Set beside the id of a stack that starts a backward pass.
+const STARTS_A_PASS: u64 = 1 << 32;
 const PYTHON_FRAMES_LIMIT: usize = 1 << 18;
 
 /// What one recording knows of stacks.
@@ -44,6 +47,7 @@ pub struct Stacks {
     ids: Table,
     /// Part of both keys. It changes when addresses may have come to mean other code.
     epoch: AtomicU64,
+    caller: autograd::Caller,
     known: Mutex<Known>,
 }
 
@@ -51,6 +55,7 @@ pub struct Stacks {
 struct Known {
     modules: Modules,
     python_frames: HashMap<u64, u32>,
+    passes: autograd::Passes,
     stacks: u32,
 }
 
@@ -60,6 +65,7 @@ impl Stacks {
             rules: Table::new(1 << 16),
             ids: Table::new(1 << 17),
             epoch: AtomicU64::new(0),
+            caller: autograd::Caller::default(),
             known: Mutex::default(),
         }
     }
@@ -69,7 +75,8 @@ impl Stacks {
     pub fn capture(&self, session: &Session) -> Option<u32> {
         let registers = Registers::here();
         let epoch = self.epoch.load(Relaxed);
-        let mut hash = epoch;
+        let caller = self.caller.of_this_thread();
+        let mut hash = epoch ^ u64::from(caller) << 32;
         self.walk(session, registers, |address| hash = mix(hash, address));
         if let Some(python) = Python::found() {
             python.walk(|step| {
@@ -80,10 +87,14 @@ impl Stacks {
             });
         }
         let key = hash | 1;
-        match self.ids.get(key) {
-            Some(id) => Some(id as u32),
-            None => self.define(session, registers, key),
+        let id = match self.ids.get(key) {
+            Some(id) => id,
+            None => self.define(session, registers, key, caller)?,
+        };
+        if caller == 0 {
+            self.caller.saw(id as u32, id & STARTS_A_PASS != 0);
         }
+        Some(id as u32)
     }
 
     /// Says whether it reached the outermost frame.
@@ -116,12 +127,18 @@ impl Stacks {
 
     #[cold]
     #[inline(never)]
-    fn define(&self, session: &Session, registers: Registers, key: u64) -> Option<u32> {
+    fn define(
+        &self,
+        session: &Session,
+        registers: Registers,
+        key: u64,
+        caller: u32,
+    ) -> Option<u64> {
         let mut words = Vec::new();
         let mut is_whole = self.walk(session, registers, |address| words.push(address));
         let known = &mut *sys::lock(&self.known);
         if let Some(id) = self.ids.get(key) {
-            return Some(id as u32);
+            return Some(id);
         }
         if known.stacks as usize == STACKS_LIMIT || known.python_frames.len() > PYTHON_FRAMES_LIMIT
         {
@@ -140,6 +157,10 @@ impl Stacks {
             });
         }
         known.stacks += 1;
+        let starts_a_pass = known
+            .passes
+            .see_stack(known.stacks, &words[native as usize..]);
+        words.extend(known.passes.frames_of(caller));
         let stack = message::Stack {
             id: known.stacks,
             native,
@@ -147,8 +168,9 @@ impl Stacks {
         };
         let bytes = Vec::from_iter(words.iter().flat_map(|word| word.to_ne_bytes()));
         session.send(&stack.encode_with(&bytes));
-        self.ids.insert(key, stack.id.into());
-        Some(stack.id)
+        let id = u64::from(stack.id) | if starts_a_pass { STARTS_A_PASS } else { 0 };
+        self.ids.insert(key, id);
+        Some(id)
     }
 }
 
@@ -158,6 +180,7 @@ impl Known {
         let identity = frame.identity();
         *self.python_frames.entry(identity).or_insert_with(|| {
             let (function, file, line) = frame.describe();
+            self.passes.see_frame(id, &function, &file);
             let text = format!("{function}\0{file}");
             session.send(&message::PythonFrame { id, line }.encode_with(text.as_bytes()));
             id

@@ -219,6 +219,18 @@ impl Thread {
         )
     }
 
+    /// The same for a message that another thread writes later.
+    #[inline]
+    pub fn header(&self) -> Header {
+        Header(self.encode::<_, 2>(&message::Refusal::default())[0])
+    }
+
+    /// Counts a call whose GPU work will be reported only when it is done.
+    #[inline]
+    pub fn await_work(&self) {
+        self.with_link(None, |session, _| session.channel.control().await_work(1));
+    }
+
     /// Announces GPU work and passes its id to `track`, unless the message is lost or the recording
     /// is over. A detach waits for `track`, so that it does not take the work for unfinished.
     #[inline]

@@ -129,6 +129,7 @@ fn prepare<R: Read>(reader: Reader<R>, options: &Options) -> Result<Intake<'_>, 
 fn conclude(intake: Intake, options: &Options) -> Result<Profile, ProfileError> {
     let (origin, window) = intake.window(&options.filter)?;
     let never_pins = intake.never_pins();
+    let principals = intake.threads.principals(intake.summary.definitions());
     let (gpus, threads, selector) = (intake.gpus.all, intake.threads.all, intake.selector);
     let mut meters = vec![Meter::new(window.clone(), options.bins); gpus.len()];
     let mut watches = Vec::from_iter(gpus.iter().map(Watch::new));
@@ -158,7 +159,7 @@ fn conclude(intake: Intake, options: &Options) -> Result<Profile, ProfileError> 
     let has_kernels = !intake.kernels.rows().is_empty();
     let (replayed, ranges) = side_by_side(
         || intake.schedule.replay(threads.len(), judge),
-        || intake.ranges.finish(threads.len(), has_kernels, draw),
+        || intake.ranges.finish(&principals, has_kernels, draw),
     );
     replayed.map_err(ProfileError::Scratch)?;
     timeline.iter_mut().for_each(Timeline::finish);

@@ -84,6 +84,35 @@ fn ranges_get_the_work_that_was_submitted_in_them() {
 }
 
 #[test]
+fn an_autograd_threads_work_counts_for_the_main_threads_ranges() {
+    let mut built = Built::new();
+    built.range("backward", 100, 200);
+    for (tid, name, submitted) in [
+        (10, "python", 110),
+        (12, "pt_autograd_0", 120),
+        (12, "pt_autograd_0", 210),
+        (13, "pt_data_pin", 130),
+    ] {
+        let (process, name) = (wavetap_trace::ProcessKey(0), name.into());
+        let thread = wavetap_trace::Thread { process, tid, name };
+        built
+            .definitions
+            .push(wavetap_trace::Record::Thread(thread));
+        built.tid = tid;
+        built.kernel("step", [submitted, submitted, submitted + 5]);
+    }
+    assert_eq!(built.profile().ranges[0].kernels, 2);
+    let ranges = vec!["backward".into()];
+    let filtered = built
+        .filtered(Filter {
+            ranges,
+            ..Filter::default()
+        })
+        .unwrap();
+    assert_eq!(filtered.kernels.rows()[0].durations.totals.count(), 2);
+}
+
+#[test]
 fn work_that_a_filter_leaves_out_is_not_idle_time() {
     let filtered = |edit: fn(&mut Filter)| {
         let mut filter = Filter::default();

@@ -14,7 +14,7 @@ use nix::unistd::{AccessFlags, access};
 use serde_json::json;
 use wavetap_capture::printable;
 use wavetap_embed::Library;
-use wavetap_recorder::{Targets, descendants_with_rocm};
+use wavetap_recorder::{Targets, descendants_with_runtime};
 
 use self::trial::Trial;
 
@@ -121,7 +121,7 @@ fn process(pid: u32) -> Findings {
     if let Err(error) = Targets::open(&[pid], true) {
         return vec![("process", Finding::Failed(error.to_string()))];
     }
-    let user = descendants_with_rocm(pid).into_iter().next();
+    let user = descendants_with_runtime(pid).into_iter().next();
     let libraries = |pid| {
         let maps = fs::read(format!("/proc/{pid}/maps")).unwrap_or_default();
         let maps = String::from_utf8_lossy(&maps);

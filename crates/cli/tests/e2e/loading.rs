@@ -265,6 +265,7 @@ fn the_agent_exports_only_its_entry_points_and_needs_no_static_tls() {
         Vec::from_iter(exports.lines().filter(|name| !name.starts_with("kokkosp_"))),
         [
             "HSA_AMD_TOOL_PRIORITY",
+            "InitializeInjection",
             "OnLoad",
             "__gmon_start__",
             "__tgt_register_lib",

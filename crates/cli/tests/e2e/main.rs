@@ -4,6 +4,7 @@ mod attach;
 mod chaos;
 mod cluster;
 mod copies;
+mod cuda;
 mod doctor;
 mod drop_in;
 mod examples;

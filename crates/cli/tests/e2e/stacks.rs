@@ -189,6 +189,29 @@ fn check_python(python: &Path, mode: Mode) {
 }
 
 #[test]
+fn an_autograd_thread_borrows_the_frames_of_its_backward_call() {
+    if !python_can_load_hip() {
+        return;
+    }
+    let mut command = sim(system_program("python3", "python3"));
+    command
+        .arg(program_source("backward.py"))
+        .arg(built(&["-shared", "-fPIC"]));
+    let mut job = Job::after(command, Mode::Launched, &["--stacks"], |_| {});
+    job.run("go");
+    let trace = job.finish();
+    let callers = launches(&trace).into_iter().map(|stack| {
+        let mut names = names(&stack);
+        names.retain(|name| name == "first" || name == "second");
+        names.concat()
+    });
+    assert_eq!(
+        Vec::from_iter(callers),
+        ["first", "first", "", "second", "second", "", "", ""]
+    );
+}
+
+#[test]
 fn python_frames_are_those_that_python_sees() {
     if python_can_load_hip() {
         modes().for_each(|mode| check_python(&system_program("python3", "python3"), mode));

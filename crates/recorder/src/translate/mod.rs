@@ -57,7 +57,7 @@ impl Clocks<'_> {
 #[derive(Clone, Copy)]
 enum Submission {
     Dispatch(message::Dispatch),
-    Copy(message::MemoryCopy),
+    Copy(message::EngineCopy),
     KernelCopy(message::KernelCopy),
 }
 
@@ -267,7 +267,23 @@ impl Translator {
                 clocks,
                 out,
             ),
-            message::MemoryCopy::KIND => self.submit(
+            message::MemoryCopy::KIND => {
+                let message::MemoryCopy {
+                    work,
+                    source,
+                    destination,
+                    bytes,
+                } = message.body()?;
+                let transfer = Transfer {
+                    source,
+                    destination,
+                    bytes,
+                    is_fill: 0,
+                };
+                let copy = Submission::Copy(message::EngineCopy { work, transfer });
+                self.submit(message.header, copy, clocks, out);
+            }
+            message::EngineCopy::KIND => self.submit(
                 message.header,
                 Submission::Copy(message.body()?),
                 clocks,
@@ -488,23 +504,9 @@ impl Translator {
                 };
                 return self.prober.write(dispatch, out);
             }
-            Submission::Copy(message::MemoryCopy {
-                source,
-                destination,
-                bytes,
-                ..
-            }) => memory::copy(
-                &self.catalogue,
-                origin,
-                timing,
-                Transfer {
-                    source,
-                    destination,
-                    bytes,
-                    is_fill: 0,
-                },
-                0,
-            ),
+            Submission::Copy(copy) => {
+                memory::copy(&self.catalogue, origin, timing, copy.transfer, 0)
+            }
         };
         out.write(&record);
     }
