@@ -22,7 +22,7 @@ safeguards! {
     PadProduct, PadUnknownNeighbour, BreakClause,
 
     RestoreKernargPointer, RestoreExec, RestoreScc, RestoreVcc, RestoreScalars, RestoreVectors,
-    RestoreExecAfterParking, RestoreExecAfterZeroing, RestoreProgramCounter, StoreKeptScalars, StoreKeptVectors,
+    RestoreExecAfterParking, RestoreSccAfterParking, RestoreExecAfterZeroing, RestoreProgramCounter, StoreKeptScalars, StoreKeptVectors,
 
     RaiseSgprs, RaiseVgprs, RaiseAccumOffset, RaisePrivateSize,
 }

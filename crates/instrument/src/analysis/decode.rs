@@ -206,7 +206,7 @@ impl Search<'_> {
             return Err(Reason::RelocatedCode
                 .because(format!("the loader edits its instruction at {address:#x}")));
         }
-        let mut op = Op::new(address, instruction);
+        let mut op = image.op(address, instruction);
         // Nothing follows a trap, or a call that never returns, at the end of a function.
         if op.is_call() || op.name() == "s_trap" {
             op.continues = image.function_at(address).is_none_or(|code| end < code.end);

@@ -6,7 +6,9 @@ mod indexing;
 mod loops;
 mod state;
 
+use std::collections::HashMap;
 use std::ops::Range;
+use std::sync::{Mutex, PoisonError};
 
 use wavetap_isa::{CodeObject, Function, Instruction, RegisterSet, Registers, Unit};
 
@@ -18,6 +20,8 @@ pub struct Image<'a> {
     pub object: CodeObject<'a>,
     functions: Vec<Function<'a>>,
     relocated: Vec<u64>,
+    /// By their bytes. Working out an op's registers is most of the rewriter's time, and ops repeat.
+    known: Mutex<HashMap<Vec<u8>, Op>>,
 }
 
 /// All code that a kernel is known to reach.
@@ -39,6 +43,7 @@ pub struct Program {
     pub indexes_vectors: bool,
 }
 
+#[derive(Clone)]
 pub struct Op {
     pub address: u64,
     pub instruction: Instruction,
@@ -84,8 +89,25 @@ impl<'a> Image<'a> {
         Image {
             functions: object.functions(),
             relocated: object.relocated_addresses(),
+            known: Mutex::default(),
             object,
         }
+    }
+
+    pub fn op(&self, address: u64, instruction: Instruction) -> Op {
+        const MAX_KNOWN: usize = 1 << 17;
+        let mut known = self.known.lock().unwrap_or_else(PoisonError::into_inner);
+        if known.len() == MAX_KNOWN {
+            known.clear();
+        }
+        let mut op = (known.entry(instruction.bytes()))
+            .or_insert_with(|| Op::new(0, instruction))
+            .clone();
+        op.address = address;
+        if let Flow::Jump(target) | Flow::Branch(target) | Flow::Call(target) = &mut op.flow {
+            *target = target.wrapping_add(address);
+        }
+        op
     }
 
     fn function_at(&self, address: u64) -> Option<&Range<u64>> {

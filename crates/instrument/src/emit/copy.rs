@@ -104,6 +104,16 @@ impl Writer<'_> {
             }
             // The probe's other scalars start as zeros.
             while next < end {
+                let fits = |count: &u8| next % 4 == 0 && next + count <= end;
+                if let Some(count) = [16, 8, 4].into_iter().find(fits) {
+                    let zeros = Operand::Immediate((tail_offset - demand.zero_bytes()) as i32);
+                    code.op(
+                        &format!("s_load_dwordx{count}"),
+                        &[Operand::s(next, count), s2(pointer), zeros],
+                    );
+                    next += count;
+                    continue;
+                }
                 let is_pair = next % 2 == 0 && next + 1 < end;
                 code.op(
                     if is_pair { "s_mov_b64" } else { "s_mov_b32" },

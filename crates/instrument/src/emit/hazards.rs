@@ -6,7 +6,7 @@
 use wavetap_isa::{Field, File, Instruction, Operand, RegisterSet, Registers, Target, Unit};
 
 use super::code::{Body, Code, Owner};
-use crate::analysis::{Flow, Op};
+use crate::analysis::{Flow, Image, Op};
 use crate::cost::has;
 use crate::safeguard::Safeguard;
 
@@ -170,13 +170,13 @@ struct Pass<'a> {
     seen: Vec<(usize, u8)>,
 }
 
-pub fn pad(code: &mut Code, guest: &[Op], tool_registers: RegisterSet) {
+pub fn pad(code: &mut Code, image: &Image, guest: &[Op], tool_registers: RegisterSet) {
     let tool = code
         .items
         .iter()
         .filter(|item| matches!(item.owner, Owner::Tool(_)));
     let tool: Vec<Op> = tool
-        .filter_map(|item| Some(Op::new(0, *instruction(&item.body)?)))
+        .filter_map(|item| Some(image.op(0, *instruction(&item.body)?)))
         .collect();
     let (mut tool, mut places) = (tool.iter(), vec![0; code.labels]);
     let ops = code

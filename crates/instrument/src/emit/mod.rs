@@ -12,7 +12,7 @@ use wavetap_isa::{Kernel, KernelDescriptor, KernelMetadata, TwinRecord, UserSgpr
 pub use self::assemble::NOP;
 use self::code::Code;
 pub use self::frame::{Names, Need, Use};
-pub use self::registers::Demand;
+pub use self::registers::{Demand, Spare};
 use self::registers::{Home, Kept, Room};
 use crate::analysis::{Image, Program};
 use crate::launch::LaunchPlan;
@@ -77,15 +77,16 @@ pub struct Writer<'a> {
 
 pub fn rewrite(job: &Job) -> Result<Built, Refusal> {
     let (descriptor, target) = (&job.kernel.descriptor, job.image.object.target);
-    let (kernarg_bytes, tail_offset) = wrapper_shape(job)?;
+    let (kernarg_bytes, arguments_end) = wrapper_shape(job)?;
     let entry = job.kernel.entry();
     let preloads = !descriptor.preloaded_arguments().is_empty();
     let entries = [entry, entry.wrapping_add(KernelDescriptor::PRELOAD_ENTRY)];
     let program = Program::new(job.image, &entries[..1 + usize::from(preloads)])?;
 
     let mut room = Room::new(target, *descriptor, job.note, &program);
-    let mut tool = probes::tool(job.probe, &program, target, room.spare_scalars())?;
+    let mut tool = probes::tool(job.probe, &program, target, room.spare())?;
     let demand = tool.demand();
+    let tail_offset = arguments_end + demand.zero_bytes();
     let (kept, tallies) = room.settle(demand)?;
     let mut writer = Writer {
         code: Code::new(target, program.blocks.len(), job.omitted),
@@ -116,7 +117,7 @@ pub fn rewrite(job: &Job) -> Result<Built, Refusal> {
         return Err(Reason::Internal.because(error.to_string()));
     }
     let tool_registers = room.tool_registers();
-    hazards::pad(&mut code, &program.ops, tool_registers);
+    hazards::pad(&mut code, job.image, &program.ops, tool_registers);
     let mut assembly = assemble::assemble(&code, &program.ops, job.address)?;
     while !assembly.bytes.len().is_multiple_of(ENTRY_ALIGNMENT) {
         assembly.bytes.extend(NOP.to_le_bytes());
@@ -186,7 +187,7 @@ pub fn rewrite(job: &Job) -> Result<Built, Refusal> {
     })
 }
 
-/// The bytes of the guest's arguments, and the offset of the tail.
+/// The bytes of the guest's arguments, and the end of their part of the wrapper.
 fn wrapper_shape(job: &Job) -> Result<(u32, u32), Refusal> {
     let descriptor = &job.kernel.descriptor;
     if descriptor.properties & WAVE32 != 0 {

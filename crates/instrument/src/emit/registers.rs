@@ -59,6 +59,22 @@ pub struct Demand {
     pub wants_log_bytes: bool,
 }
 
+/// What a probe can keep, beside the log's address and a few temporaries.
+#[derive(Clone, Copy)]
+pub struct Spare {
+    /// At no cost in occupancy.
+    pub scalars: u32,
+    pub vectors: u32,
+}
+
+impl Demand {
+    /// The zeros before a wrapper's tail, from which one load can clear sixteen scalars.
+    pub fn zero_bytes(self) -> u32 {
+        if self.scalars >= 4 { 64 } else { 0 }
+    }
+}
+
+#[derive(Clone)]
 pub struct Room {
     target: Target,
     descriptor: KernelDescriptor,
@@ -121,8 +137,8 @@ impl Room {
         }
     }
 
-    /// The SGPRs that a probe can keep at no cost in occupancy, beside the log's address and a few temporaries.
-    pub fn spare_scalars(&self) -> u32 {
+    pub fn spare(&self) -> Spare {
+        const TEMPORARY_VECTORS: u32 = 6;
         let is_full = self.descriptor.sgprs() <= FULL_OCCUPANCY_SGPRS
             && self.descriptor.vgprs() <= LANE_VGPRS / 8;
         let limit = if is_full {
@@ -130,7 +146,12 @@ impl Room {
         } else {
             SGPRS
         };
-        limit.saturating_sub(quad_half(self.floor.scalars) + 2 + 4) & !1
+        let mut trial = self.clone();
+        let homes = std::iter::from_fn(|| trial.home().ok()).count() as u32;
+        Spare {
+            scalars: limit.saturating_sub(quad_half(self.floor.scalars) + 2 + 4) & !1,
+            vectors: homes.saturating_sub(TEMPORARY_VECTORS),
+        }
     }
 
     /// Gives what the probe keeps its places, in order of cost.

@@ -13,7 +13,7 @@ use wavetap_isa::Target;
 pub use self::access::{Direction, Space};
 pub use self::custom::Custom;
 use crate::analysis::{Point, Program};
-use crate::emit::{Demand, Writer};
+use crate::emit::{Demand, Spare, Writer};
 use crate::launch::LogSize;
 use crate::refusal::Refusal;
 use crate::request::Probe;
@@ -76,10 +76,10 @@ pub fn tool<'a>(
     probe: &'a Probe,
     program: &Program,
     target: Target,
-    spare_scalars: u32,
+    spare: Spare,
 ) -> Result<Box<dyn Tool + 'a>, Refusal> {
     Ok(match probe {
-        Probe::Blocks => Box::new(blocks::Blocks::new(program, spare_scalars)?),
+        Probe::Blocks => Box::new(blocks::Blocks::new(program, spare)?),
         Probe::Memory => Box::<memory::Memory>::default(),
         Probe::Waves(trace) => Box::new(waves::Waves::new(trace.clone())),
         Probe::Custom(custom) => Box::new(custom.tool(program, target)?),

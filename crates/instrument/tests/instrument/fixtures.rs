@@ -62,8 +62,11 @@ fn kernels(target: Target) -> Vec<Kernel> {
         Kernel::full("all_sgprs", [102, 8, 0], BUSY),
         Kernel::full("with_agprs", [24, 12, 12], BUSY),
         Kernel::full("all_vgprs", [24, 256, 4], BUSY),
-        Kernel::full("all_sgprs_and_vgprs", [102, 256, 0], &BUSY.replace("vcc", "s[0:1]")),
+        Kernel::full("all_sgprs_and_vgprs", [102, 256, 0], BUSY),
         Kernel { scratch: 8, ..Kernel::full("everything", [24, 256, 256], BUSY) },
+        // Its counters would fill nine tallies.
+        Kernel::full("many_counters", [24, 256, 248], &format!(".rept 520; s_mov_b64 exec, exec; .endr; {BUSY}")),
+        Kernel::new("many_loops", &Vec::from_iter((0..8).map(|copy| BUSY.replace('@', &format!("@{copy}")))).join(";")),
         Kernel::full("everything_but_scratch", [24, 256, 256], BUSY),
         Kernel::new("table", "s_cmp_eq_u32 0, 0; s_getpc_b64 s[8:9]; @from: s_cselect_b32 s10, 1, 0; s_load_dword s11, s[8:9], 32; s_waitcnt 0; v_add_u32 v2, s10, v2; v_add_u32 v2, s11, v2; s_branch @on; .org @from + 32; .long 0xdeadbeef; @on:"),
         Kernel::raw("picked_call", format!(

@@ -20,7 +20,8 @@ fn the_logs_address_reaches_a_persistent_pair_through_the_wrapper() {
         case(target, "busy").judge_all(&probes(target));
         let judged = case(target, "busy").judge(&probe("blocks"));
         let wrapper = qwords(&judged.loaded.gpu.read(judged.loaded.launch.kernarg_address));
-        let tail = WrapperTail::from_words(wrapper[2..].try_into().unwrap()).unwrap();
+        let tail =
+            WrapperTail::from_words(wrapper[wrapper.len() - 5..].try_into().unwrap()).unwrap();
         assert_eq!((&wrapper[..2], tail.log), (&[OUT, IN][..], judged.log));
         assert_eq!(
             judged.loaded.gpu.read(tail.guest_kernarg)[..8],
@@ -134,6 +135,16 @@ fn with_no_free_vgpr_the_guests_are_parked() {
     for target in [Target::Gfx942, Target::Gfx950] {
         let twin = case(target, "everything").judge_all(&built_in());
         assert!(twin.storage.spills_to_scratch && twin.launch.private_segment_size > 8);
+    }
+}
+
+#[test]
+fn counters_go_to_sgprs_then_lanes_then_straight_to_the_log() {
+    for target in Target::ALL {
+        let twin = case(target, "many_loops").judge_all(&[probe("blocks")]);
+        assert_eq!(twin.launch.tail_offset, 16 + 64);
+        let twin = case(target, "many_counters").judge_all(&[probe("blocks")]);
+        assert_eq!((twin.after.vgprs, twin.sites.len() / 64), (512, 8));
     }
 }
 

@@ -2,7 +2,8 @@
 //!
 //! A wave counts in its own registers, and adds them to the log as it ends. Each counter has a lane
 //! in a *tally*, which is a kept VGPR. One that a wave passes once is written straight there, and
-//! the busiest in loops live in SGPRs until the end.
+//! the busiest in loops live in SGPRs until the end. Those for which no tally is left add to the log
+//! each time.
 
 mod flow;
 mod masks;
@@ -17,7 +18,7 @@ use self::plan::Place;
 use super::{Tool, header};
 use crate::analysis::{Point, Program};
 use crate::emit::code::{EXEC, k, s, s2, v, v2};
-use crate::emit::{Demand, Need, Use, Writer};
+use crate::emit::{Demand, Need, Spare, Use, Writer};
 use crate::launch::LogSize;
 use crate::manifest::Site;
 use crate::refusal::Refusal;
@@ -33,6 +34,9 @@ const MAX_OFFSET: usize = 4095 - TALLY_BYTES;
 const SAFE_PASSES: u64 = 1 << 26;
 /// Zeroing a whole tally takes three instructions.
 const FEW: usize = 2;
+/// Every wave pays for a counter in an SGPR, so after this many only the busy ones get one.
+const ALWAYS_SCALAR: usize = 8;
+const BUSY: f32 = 4.0;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Layout {
@@ -70,11 +74,13 @@ pub struct Blocks {
     /// By op, and whether they come after it.
     at: HashMap<(usize, bool), Vec<usize>>,
     scalars: u8,
+    /// The first counters, which have lanes.
+    tallied: usize,
     has_loops: bool,
 }
 
 impl Blocks {
-    pub fn new(program: &Program, spare_scalars: u32) -> Result<Blocks, Refusal> {
+    pub fn new(program: &Program, spare: Spare) -> Result<Blocks, Refusal> {
         let (runs, [waves, lanes]) = plan::plan(program)?;
         let kinds = [(&waves, false), (&lanes, true)].into_iter();
         let counters = kinds.flat_map(|(counting, counts_lanes)| {
@@ -85,13 +91,19 @@ impl Blocks {
             })
         });
         let mut counters: Vec<Counter> = counters.collect();
-        let mut repeating =
-            Vec::from_iter(counters.iter_mut().filter(|counter| counter.place.repeats));
-        repeating.sort_by(|a, b| b.place.frequency.total_cmp(&a.place.frequency));
-        let (has_loops, scalars) = (
-            !repeating.is_empty(),
-            repeating.len().min(spare_scalars as usize) as u8,
+        let tallied = counters.len().min(spare.vectors as usize * LANES);
+        let mut repeating = Vec::from_iter(
+            counters[..tallied]
+                .iter_mut()
+                .filter(|counter| counter.place.repeats),
         );
+        repeating.sort_by(|a, b| b.place.frequency.total_cmp(&a.place.frequency));
+        let busy = repeating.partition_point(|counter| counter.place.frequency >= BUSY);
+        let scalars = busy
+            .max(ALWAYS_SCALAR)
+            .min(repeating.len())
+            .min(spare.scalars as usize) as u8;
+        let has_loops = !repeating.is_empty();
         for (counter, scalar) in repeating.into_iter().zip(0..scalars) {
             counter.scalar = Some(scalar);
         }
@@ -112,6 +124,7 @@ impl Blocks {
             counters,
             at,
             scalars,
+            tallied,
             has_loops,
         })
     }
@@ -129,6 +142,10 @@ impl Blocks {
                 address: program.ops[index].address,
                 what: what.into(),
             });
+            if number >= self.tallied {
+                add_to_log(writer, &program.points[next], number, counts_lanes)?;
+                continue;
+            }
             let adds_in_lane = place.repeats && scalar.is_none();
             let need = Need {
                 scalars: u8::from(counts_lanes) + u8::from(adds_in_lane),
@@ -166,17 +183,49 @@ impl Blocks {
     }
 }
 
+fn add_to_log(
+    writer: &mut Writer,
+    point: &Point,
+    number: usize,
+    counts_lanes: bool,
+) -> Result<(), Refusal> {
+    let need = Need {
+        scalars: 1,
+        vectors: 3,
+        kept: Use::Read,
+        writes_scc: true,
+        writes_exec: true,
+        ..Need::default()
+    };
+    let offset = header::BYTES as usize + number / LANES * TALLY_BYTES + number % LANES * 8;
+    writer.site(point, need, |Writer { code, .. }, names| {
+        code.op(
+            "s_bcnt1_i32_b64",
+            &[s(names.s), if counts_lanes { EXEC } else { k(1) }],
+        );
+        code.op("s_mov_b64", &[EXEC, k(1)]);
+        for (value, index) in [s(names.s), k(0), k(offset as u32)].into_iter().zip(0..) {
+            code.op("v_mov_b32", &[v(names.v + index), value]);
+        }
+        code.atomic(
+            "global_atomic_add_x2",
+            &[v(names.v + 2), v2(names.v), s2(names.log)],
+            0,
+        );
+    })
+}
+
 impl Tool for Blocks {
     fn demand(&self) -> Demand {
         Demand {
             scalars: self.scalars,
-            vectors: self.counters.len().div_ceil(LANES),
+            vectors: self.tallied.div_ceil(LANES),
             ..Demand::default()
         }
     }
 
     fn enter(&mut self, writer: &mut Writer, point: &Point) -> Result<(), Refusal> {
-        for (tally, counters) in self.counters.chunks(LANES).enumerate() {
+        for (tally, counters) in self.counters[..self.tallied].chunks(LANES).enumerate() {
             let is_written = |counter: &Counter| {
                 counter.scalar.is_some() || counter.place.is_certain && !counter.place.repeats
             };
@@ -227,7 +276,7 @@ impl Tool for Blocks {
     }
 
     fn leave(&mut self, writer: &mut Writer, index: usize) -> Result<(), Refusal> {
-        for (tally, counters) in self.counters.chunks(LANES).enumerate() {
+        for (tally, counters) in self.counters[..self.tallied].chunks(LANES).enumerate() {
             let need = Need {
                 scalars: 2,
                 vectors: 3,
@@ -276,7 +325,7 @@ impl Tool for Blocks {
     }
 
     fn finish(self: Box<Self>, _: &mut Writer) -> (super::Layout, LogSize) {
-        let bytes = self.demand().vectors * TALLY_BYTES;
+        let bytes = self.counters.len().div_ceil(LANES) * TALLY_BYTES;
         (
             super::Layout::Blocks(self.layout),
             LogSize::fixed(bytes as u64),

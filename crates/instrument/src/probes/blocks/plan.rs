@@ -17,8 +17,8 @@ use crate::refusal::{Reason, Refusal};
 const REPEATING: f32 = 2.0;
 /// So does saving SCC.
 const AWKWARD: f32 = 2.0;
-/// Among equals, the entry's counter needs no zeroing.
-const ENTRY: f32 = 0.9;
+/// The entry's counter needs no zeroing, and few waves skip the body of a kernel.
+const ENTRY: f32 = 0.3;
 
 #[derive(Clone, Copy)]
 pub struct Place {
