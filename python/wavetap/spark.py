@@ -25,14 +25,15 @@ KERNELS = """
       CAST(percentile_disc(0.5) WITHIN GROUP (ORDER BY duration_ns) AS BIGINT) AS p50_ns,
       CAST(percentile_disc(0.99) WITHIN GROUP (ORDER BY duration_ns) AS BIGINT) AS p99_ns,
       count(duration_ns) AS timed
-    FROM kernels GROUP BY name ORDER BY total_ns DESC, name
+    FROM (SELECT name, if(probed = 0, duration_ns, NULL) AS duration_ns FROM kernels)
+    GROUP BY name ORDER BY total_ns DESC, name
 """
 RANKS = """
     SELECT rank, count(DISTINCT trace) AS traces, sum(lost) AS lost, sum(kernel) AS kernels,
       coalesce(sum(kernel * ns), 0) AS kernel_ns, coalesce(sum((1 - kernel) * ns), 0) AS wait_ns
     FROM (
       SELECT rank, trace, lost, 0 AS kernel, 0 AS ns FROM processes
-      UNION ALL SELECT rank, NULL, 0, 1 - collective, duration_ns FROM kernels
+      UNION ALL SELECT rank, NULL, 0, 1 - collective, (1 - probed) * duration_ns FROM kernels
       UNION ALL SELECT rank, NULL, 0, 0, duration_ns FROM calls WHERE domain = 'mpi'
     ) GROUP BY rank ORDER BY rank
 """

@@ -8,8 +8,8 @@
 use std::ffi::CStr;
 use std::mem::transmute;
 use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
-use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicU64, AtomicUsize};
 
 use wavetap_wire::Sources;
 
@@ -24,6 +24,9 @@ use crate::thread::Scope;
 /// `PMPI_Comm_size`, once the library has been found.
 static COMM_SIZE: AtomicUsize = AtomicUsize::new(0);
 
+/// The calls so far, recorded or not, so that a reader can tell whether it has them all.
+static CALLS: AtomicU64 = AtomicU64::new(0);
+
 /// Each row names the argument that counts elements, if there is one, and the communicator.
 macro_rules! collectives {
     ($($row:literal $name:ident($($argument:ident),*) [$($count:ident)?] $comm:ident;)*) => {
@@ -36,11 +39,12 @@ macro_rules! collectives {
                 Function::new(Domain::Mpi, $row, concat!(stringify!($name), "\0"), hook as Ptr)
                     .with_signature(concat!(
                         $("\ni32\t", stringify!($count), "\tint",)?
-                        "\ni32\tranks\tint\ni32\treturn\tint"
+                        "\ni32\tranks\tint\nu64\tsequence\t\ni32\treturn\tint"
                     ));
 
             unsafe extern "C-unwind" fn hook($($argument: usize),*) -> i32 {
                 type Signature = unsafe extern "C-unwind" fn($($argument: usize),*) -> i32;
+                let sequence = CALLS.fetch_add(1, Relaxed);
                 let scope = Scope::enter(&FUNCTION, 0);
                 scope.disown_inner_calls();
                 // SAFETY: a hook goes in only after `real` is known. The arguments are the caller's.
@@ -48,7 +52,7 @@ macro_rules! collectives {
                 if scope.is_recorded() {
                     // SAFETY: MPI has just accepted the communicator.
                     let ranks = if result == 0 { unsafe { size_of_group($comm) } } else { 0 };
-                    scope.finish_with(&[$($count as i32 as u64,)? ranks as u64, result as u64]);
+                    scope.finish_with(&[$($count as i32 as u64,)? ranks as u64, sequence, result as u64]);
                 }
                 result
             }

@@ -139,3 +139,12 @@ pub fn receive_file(socket: &UnixStream) -> io::Result<File> {
     // SAFETY: the kernel just made this descriptor for us.
     Ok(unsafe { File::from_raw_fd(rights.descriptor) })
 }
+
+/// The path by which the program was started. Finding it takes no system call.
+pub fn program_path() -> &'static [u8] {
+    // SAFETY: the kernel gives null or a NUL-terminated path, which lies above the first stack.
+    unsafe {
+        let path = (libc::getauxval(libc::AT_EXECFN) as *const libc::c_char).as_ref();
+        path.map_or(&[], |path| std::ffi::CStr::from_ptr(path).to_bytes())
+    }
+}

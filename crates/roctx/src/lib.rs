@@ -96,6 +96,25 @@ tables! {
     }
 }
 
+#[used]
+#[unsafe(link_section = ".init_array")]
+static CONSTRUCTOR: extern "C" fn() = give_notice;
+
+/// Calls `__gmon_start__`, by which a tool learns that a library is loading. glibc's start files do
+/// that for every library, but those of Zig, which links the distributed build, do not.
+extern "C" fn give_notice() {
+    // SAFETY: the name is NUL-terminated, and such a function takes nothing and may be called twice.
+    unsafe {
+        let found = libc::dlsym(libc::RTLD_DEFAULT, c"__gmon_start__".as_ptr());
+        if let Some(notice) = std::mem::transmute::<*mut c_void, Option<extern "C" fn()>>(found) {
+            notice();
+        }
+        // This forgets a failed look-up, and keeps the call above from being a jump: the tool knows
+        // the library by the return address.
+        libc::dlerror();
+    }
+}
+
 static CALLBACK: AtomicPtr<()> = AtomicPtr::new(ptr::null_mut());
 
 /// # Safety

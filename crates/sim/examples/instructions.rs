@@ -48,6 +48,7 @@ that text in NumPy, so they would share a misreading:
 | Matrix products | Add one product at a time in order of k, rounding each sum to the result's type. Hardware groups them differently, so the last bits can differ |
 | LDS and private memory | An access beyond the dispatch's size faults. Sizes are first rounded up to 512 bytes of LDS and 16 bytes for each work-item |
 | Limits | 1,024 work-items and 64 KiB of LDS for a workgroup, or 160 KiB on gfx950; 128 KiB of private memory for a work-item |
+| `d16` loads | Clear the register's other half, as rocBLAS expects of a GPU with SRAM ECC. The typed ones keep it |
 | A buffer's limit | Counts the instruction's scalar offset. AMD's guides leave it out, but rocBLAS's kernels rely on it |
 | Hardware registers | `s_getreg_b32` reads `MODE`, `STATUS`, `TRAPSTS`, `SH_MEM_BASES`, `HW_ID` and `XCC_ID`. `s_setreg` writes `MODE` and `TRAPSTS`, where no exception is ever recorded. `HW_ID` deals workgroups to four shader engines in turn, and their waves to four SIMDs; `XCC_ID` is 0 |
 | Code that changes | Is not seen by a dispatch in flight, even after `s_icache_inv` |

@@ -143,7 +143,8 @@ impl MemoryOp {
             self.element.extract(&mut staging.data[0]);
         }
         if let Some(half) = self.half {
-            half.insert(&mut staging.data[0], Some(&wave.vectors[dst]));
+            // With ECC on its registers a GPU writes them whole, and rocBLAS counts on the zeros.
+            half.insert(&mut staging.data[0], None);
         }
         for access in 0..1 + usize::from(self.second_offset.is_some()) {
             for index in 0..dwords {

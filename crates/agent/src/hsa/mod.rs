@@ -342,9 +342,7 @@ fn find_producer(name: &str) -> Option<Library> {
     if name != SELF_TEST {
         return Library::find(name);
     }
-    let command = std::fs::read("/proc/self/cmdline").ok()?;
-    let program = command.split(|&byte| byte == 0).next()?;
-    let is_self_test = program.ends_with(SELF_TEST.as_bytes());
+    let is_self_test = sys::program_path().ends_with(SELF_TEST.as_bytes());
     is_self_test.then(|| Library::each(<[u8]>::is_empty).next())?
 }
 

@@ -9,8 +9,8 @@ use super::median;
 
 /// The start of a recording is read from its two clocks one after the other.
 const WALL_ERROR: u64 = 1_000_000;
-/// The GPU's times are converted to the host's, which is good to about this.
-const GPU_ERROR: i128 = 10_000;
+/// Times are converted from the counters of processors and GPUs, which is good to about this.
+const STAMP_ERROR: i128 = 10_000;
 
 #[derive(Clone, Copy)]
 pub struct Collective {
@@ -72,8 +72,8 @@ impl Clock {
         let wall =
             between(self.start_unix, self.start) - between(reference.start_unix, reference.start);
         let shared = (self.host == reference.host).then_some(wall);
-        let fitted = fit(&reference.mpi, &self.mpi, shared, 0, Basis::Mpi)
-            .or_else(|| fit(&reference.rccl, &self.rccl, shared, GPU_ERROR, Basis::Rccl));
+        let fitted = fit(&reference.mpi, &self.mpi, shared, Basis::Mpi)
+            .or_else(|| fit(&reference.rccl, &self.rccl, shared, Basis::Rccl));
         let (shift, error, basis) = match fitted {
             Some((shift, error, basis)) => (shift, u64::try_from(error).ok(), basis),
             None => (wall, shared.map(|_| WALL_ERROR), Basis::WallClock),
@@ -97,21 +97,20 @@ fn fit(
     reference: &Sequence,
     other: &Sequence,
     shared: Option<i128>,
-    slack: i128,
     basis: Basis,
 ) -> Option<(i128, i128, Basis)> {
     let pairs = reference.first.iter().zip(&other.first);
     if reference.count != other.count || pairs.clone().any(|(a, b)| a.kind != b.kind) {
         return None;
     }
-    let least = pairs.clone().map(|(a, b)| between(a.start, b.end)).max()? - slack;
-    let most = pairs.clone().map(|(a, b)| between(a.end, b.start)).min()? + slack;
+    let least = pairs.clone().map(|(a, b)| between(a.start, b.end)).max()? - STAMP_ERROR;
+    let most = pairs.clone().map(|(a, b)| between(a.end, b.start)).min()? + STAMP_ERROR;
     // Ranks enter at any time, but they leave together.
     let exits = pairs.map(|(a, b)| between(a.end, b.end));
     let typical = median(exits.clone());
     if least > most {
         let error = exits.map(|exit| (exit - typical).abs()).max()?;
-        return Some((typical, error + slack, Basis::Drifting));
+        return Some((typical, error + STAMP_ERROR, Basis::Drifting));
     }
     let possible = shared.filter(|wall| (least..=most).contains(wall));
     let shift = possible.unwrap_or(typical.clamp(least, most));

@@ -34,7 +34,10 @@ pub struct Survey {
     /// With their dispatch ids: the GPU may finish them in another order.
     rccl: Vec<(u64, Collective)>,
     /// A handle does not tell how many ranks an RCCL communicator has, so all must have every rank.
-    has_rccl_group: bool,
+    /// It is `None` until the making of one is seen.
+    rccl_has_all: Option<bool>,
+    /// How many MPI calls the witness has in the trace, and how many it had made by the last of them.
+    mpi_calls: (u64, u64),
     /// Some collectives are missing, so it is not known which of the job's each is.
     is_partial: bool,
 }
@@ -63,10 +66,10 @@ impl Survey {
         survey.clock.rccl.first = survey.rccl.drain(..).map(|(_, it)| it).collect();
         let is_damaged = |warning: &Warning| matches!(warning, Warning::Damaged { .. });
         survey.is_partial |= survey.warnings.iter().any(is_damaged);
-        if survey.is_partial || survey.has_rccl_group {
+        if survey.is_partial || survey.rccl_has_all != Some(true) {
             survey.clock.rccl = Sequence::default();
         }
-        if survey.is_partial {
+        if survey.is_partial || survey.mpi_calls.0 != survey.mpi_calls.1 {
             survey.clock.mpi = Sequence::default();
         }
         Ok(survey)
@@ -136,14 +139,20 @@ impl Survey {
         let size = Some(self.size.into()).filter(|&size| size > 0);
         if function.domain == domain::RCCL {
             let makes_part = ["ncclCommSplit", "ncclCommShrink", "ncclCommInitAll"];
-            self.has_rccl_group |= makes_part.contains(&&*function.name)
-                || function.name.starts_with("ncclCommInitRank") && value("nranks") != size;
+            if makes_part.contains(&&*function.name) {
+                self.rccl_has_all = Some(false);
+            } else if function.name.starts_with("ncclCommInitRank") {
+                *self.rccl_has_all.get_or_insert(true) &= value("nranks") == size;
+            }
             return;
         }
+        let is_witness = *self.witness.get_or_insert(call.process) == call.process;
+        if let Some(sequence) = value("sequence").filter(|_| is_witness) {
+            let (seen, made) = self.mpi_calls;
+            self.mpi_calls = (seen + 1, made.max(sequence.saturating_add(1)));
+        }
         let binds_all = size.is_some() && value("ranks") == size && value("count") != Some(0);
-        if let Some(kind) = kind_of(function).filter(|_| binds_all)
-            && *self.witness.get_or_insert(call.process) == call.process
-        {
+        if let Some(kind) = kind_of(function).filter(|_| binds_all && is_witness) {
             let (sequence, start, end) = (&mut self.clock.mpi, call.start, call.end);
             sequence.count += 1;
             if sequence.first.len() < MAX_COLLECTIVES {
@@ -174,7 +183,9 @@ impl Survey {
                     .push((dispatch.id, Collective { kind, start, end }));
             }
         }
-        let time = times.map_or(0, |(start, end)| end.saturating_sub(start));
+        let time = times
+            .filter(|_| !dispatch.probed)
+            .map_or(0, |(start, end)| end.saturating_sub(start));
         match self.row(process) {
             Some(row) if is_rccl => row.wait = row.wait.saturating_add(time),
             Some(row) => {

@@ -181,7 +181,7 @@ fn verdict(how: &str, outcome: Result<String>) -> Finding {
     }
 }
 
-/// Gives the median times of the short and of the long kernels.
+/// Gives the least times of the short and of the long kernels.
 fn check_dispatches(
     mut dispatches: Vec<Dispatch>,
     gpus: usize,
@@ -220,10 +220,7 @@ fn check_dispatches(
         "the kernels ran on {} GPUs, of {gpus}",
         starts.len()
     );
-    let [short, long] = times.map(|mut times| {
-        times.sort_unstable();
-        times[times.len() / 2]
-    });
+    let [short, long] = times.map(|times| times.into_iter().min().unwrap_or(0));
     ensure!(
         short < long,
         "the short kernels took {short} ns, and the long ones {long}"

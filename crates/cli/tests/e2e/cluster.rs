@@ -53,6 +53,7 @@ fn mpi_job() -> (TempDir, bool) {
         "-o",
         "same",
     ]);
+    mpirun.arg("--clock=system");
     mpirun.arg(format!("--virtual-gpu={}", toolchain.arch()));
     let job = mpirun.arg("-d").arg(folder.path()).arg("--").arg(program);
     // Open MPI would otherwise look for GPUs and displays itself.
@@ -112,8 +113,12 @@ fn an_mpi_job_is_merged_and_its_straggler_named() {
         let calls = calls
             .map(|(call, values)| (trace.definitions.function(call.function).unwrap(), values));
         let mut counts = BTreeMap::new();
-        for (function, values) in calls.filter(|(function, _)| function.domain == domain::MPI) {
-            *counts.entry(function.render(values)).or_insert(0) += 1;
+        let calls = calls.filter(|(function, _)| function.domain == domain::MPI);
+        for (index, (function, values)) in calls.enumerate() {
+            let text = function
+                .render(values)
+                .replace(&format!(", sequence={index}"), "");
+            *counts.entry(text).or_insert(0) += 1;
         }
         assert_eq!(counts.remove("MPI_Barrier(ranks=1) = 0").unwrap_or(0), rank);
         assert_eq!(counts.remove("MPI_Barrier(ranks=4) = 0"), Some(5));

@@ -13,8 +13,8 @@ use crate::job::{Attachment, can_attach, program_source, sim_on};
 use crate::loaded::tally;
 
 const BACKEND_OPS: &str = "usr/libexec/x86_64-linux-gnu/ggml/test-backend-ops";
-/// Runs one in so many of each operation's cases, in place of the usual sample.
-const SAMPLE: &str = "WAVETAP_GGML_ONE_IN";
+/// How many cases of each operation to run, in place of the usual number.
+const SAMPLE: &str = "WAVETAP_GGML_CASES";
 
 /// The operations in a Llama model's graph, with and without flash attention.
 #[rustfmt::skip]
@@ -41,6 +41,13 @@ struct Case {
 }
 
 impl Case {
+    /// The CPU backend takes many seconds to make the tables with which it quantizes these.
+    fn has_slow_type(&self) -> bool {
+        ["=iq1", "=iq2", "=iq3"]
+            .iter()
+            .any(|name| self.parameters.contains(name))
+    }
+
     /// Whether its sizes multiply to little enough for an interpreter.
     fn is_small(&self) -> bool {
         #[rustfmt::skip]
@@ -97,7 +104,16 @@ fn rows(finished: &Finished) -> Vec<(Case, Option<String>)> {
 fn backend_ops(mode: &str) -> Command {
     let mut command = llama_command(BACKEND_OPS);
     command.args([mode, "-b", "ROCm0", "--output", "csv"]);
+    command.env("WAVETAP_SIM_STRICT", "warn");
     command
+}
+
+/// The first thing that the virtual GPU said, but for one finding. ggml's flash attention has a dot
+/// product in inline assembly, after which the compiler puts no wait states.
+fn complaint(finished: &Finished) -> Option<&str> {
+    let known = ["a dot product wrote it", "v_dot2_f32_f16", "/fattn-"];
+    let mut reports = finished.stderr.split("wavetap sim: ").skip(1);
+    reports.find(|report| !known.iter().all(|part| report.contains(part)))
 }
 
 /// Runs the cases, which are in the program's order. Those that the CPU backend lacks, and so
@@ -113,9 +129,9 @@ fn verdicts(mut cases: Vec<Case>) -> BTreeMap<Case, String> {
         let finished = program.with_timeout(Duration::from_secs(1800)).wait();
         let (before, mut rows) = (cases.len(), rows(&finished));
         cases.retain(|case| !rows.iter().any(|(ran, _)| ran == case));
-        let complaint = finished.stderr.split_once("wavetap sim: ");
+        let complaint = complaint(&finished);
         if before - cases.len() < names.len() {
-            let cause = complaint.map_or(&*finished.stderr, |(_, report)| report);
+            let cause = complaint.unwrap_or(&finished.stderr);
             let cause = cause
                 .lines()
                 .filter(|line| !line.contains("ggml_backend_load"));
@@ -136,23 +152,25 @@ fn verdicts(mut cases: Vec<Case>) -> BTreeMap<Case, String> {
     verdicts
 }
 
-/// Runs a sample of the small cases of some operations, and says how many passed. Each operation
-/// has at least its first case in it.
-fn sample(wanted: impl Fn(&str) -> bool, usual_one_in: usize) -> BTreeMap<Case, String> {
-    let one_in = env::var(SAMPLE).map_or(usual_one_in, |text| text.parse().expect(SAMPLE));
+/// Runs evenly spaced ones among the small cases of each wanted operation, and says how many passed.
+fn sample(wanted: impl Fn(&str) -> bool, usual: usize) -> BTreeMap<Case, String> {
+    let each = env::var(SAMPLE).map_or(usual, |text| text.parse().expect(SAMPLE));
     let listed = rows(&run(backend_ops("support")).assert_success());
     let mut seen = BTreeSet::new();
     let mut cases: Vec<_> = (listed.into_iter())
         .filter_map(|(case, verdict)| verdict.and(Some(case)))
         .collect();
     cases.retain(|case| wanted(&case.operation) && seen.insert(case.clone()));
-    cases.retain(Case::is_small);
-    let small = cases.len();
+    cases.retain(|case| case.is_small() && !case.has_slow_type());
+    let (small, totals) = (
+        cases.len(),
+        tally(cases.iter().map(|case| case.operation.clone())),
+    );
     let mut counts = BTreeMap::<String, usize>::new();
     cases.retain(|case| {
         let count = counts.entry(case.operation.clone()).or_default();
         *count += 1;
-        (*count - 1).is_multiple_of(one_in)
+        (*count - 1) * each % totals[&case.operation] < each
     });
     let missing = LLAMA_OPERATIONS.iter().filter(|name| wanted(name));
     assert_eq!(
@@ -164,7 +182,7 @@ fn sample(wanted: impl Fn(&str) -> bool, usual_one_in: usize) -> BTreeMap<Case, 
     let ran = failures.len();
     failures.retain(|_, verdict| !verdict.is_empty());
     say(format_args!(
-        "test-backend-ops: {} of {ran} cases passed, in {} operations. They are 1 in {one_in} of the \
+        "test-backend-ops: {} of {ran} cases passed, in {} operations. They are at most {each} of each, from the \
          {small} small ones among {}. Failures: {:?}",
         ran - failures.len(),
         counts.len(),
@@ -191,13 +209,13 @@ fn soak_ggml_passes_its_own_tests_of_llamas_operations() {
         .filter(named)
         .collect::<Vec<_>>()
         .join(", "));
-    assert!(sample(|name| LLAMA_OPERATIONS.contains(&name), 13).is_empty());
+    assert!(sample(|name| LLAMA_OPERATIONS.contains(&name), 30).is_empty());
 }
 
 #[test]
 #[ignore = "long: run by cargo xtask soak"]
 fn soak_ggml_passes_its_own_tests_of_the_other_operations() {
-    assert!(sample(|name| !LLAMA_OPERATIONS.contains(&name), 29).is_empty());
+    assert!(sample(|name| !LLAMA_OPERATIONS.contains(&name), 3).is_empty());
 }
 
 /// A `llama-completion` that has loaded the model, and waits for a prompt.

@@ -47,7 +47,7 @@ assert trace.query("SELECT pid FROM traces") == [{"pid": child.pid}]
 
 for mistake, message in [
     (lambda: wavetap.open(__file__).polars(), "help: "),
-    (lambda: wavetap.attach(child.pid).__enter__(), str(child.pid)),
+    (lambda: wavetap.attach(1 << 23).__enter__(), "no such process"),
 ]:
     try:
         mistake()

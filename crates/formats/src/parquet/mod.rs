@@ -43,7 +43,7 @@ enum Kind {
 const TABLES: [(&str, &str); 6] = [
     ("kernels", events!(
         "dispatch gpu_node queue stream collective grid_x grid_y grid_z workgroup_x workgroup_y workgroup_z \
-         lds_bytes scratch_bytes vector_registers accumulation_registers scalar_registers")),
+         lds_bytes scratch_bytes vector_registers accumulation_registers scalar_registers probed")),
     ("copies", events!("stream bytes source_node destination_node dispatch")),
     ("calls", events!("domain$ parent arguments$")),
     ("ranges", events!("domain$ parent")),
@@ -147,6 +147,7 @@ fn add_event(
                 kernel.map_or(Null, |it| it.vector_registers.into()),
                 kernel.map_or(Null, |it| it.accumulation_registers.into()),
                 kernel.map_or(Null, |it| it.scalar_registers.into()),
+                Number(dispatch.probed.into()),
             ];
             add(Kind::Kernels, &event.name, timed(dispatch.timing), &own)
         }

@@ -9,6 +9,7 @@ use wavetap_formats::{Source, Trace};
 use wavetap_trace::*;
 
 const MS: u64 = 1_000_000;
+const STAMP_ERROR: u64 = 10_000;
 const STEPS: u64 = 10;
 const STEP: u64 = 100 * MS;
 const SLOW: u32 = 2;
@@ -24,6 +25,8 @@ struct Made {
     /// The size of the communicator.
     members: u64,
     attached: bool,
+    /// The calls that came before the first in the trace, as in the window of a flight recorder.
+    unseen: u64,
     /// What rank 1's clock gains in a step.
     drift: u64,
 }
@@ -32,6 +35,7 @@ const MPI: Made = Made {
     collective: Some("MPI_Barrier"),
     members: 4,
     attached: false,
+    unseen: 0,
     drift: 0,
 };
 
@@ -46,6 +50,7 @@ impl Made {
     }
 
     fn write(self, rank: u32, path: &Path) {
+        let step_length = STEP + if rank == 1 { self.drift } else { 0 };
         let boot = UPTIMES[rank as usize] * 1000 * MS;
         let (process, mut records) = (ProcessKey(0), Vec::new());
         let function = |id, domain: &str, name: &str, parameter: &str| {
@@ -54,12 +59,12 @@ impl Made {
                 id: FunctionId(id + rank),
                 domain: domain.into(),
                 name: name.into(),
-                parameters: vec![Parameter {
-                    name: parameter.into(),
+                parameters: Vec::from([parameter, "sequence"].map(|name| Parameter {
+                    name: name.into(),
                     c_type: String::new(),
                     format: ValueFormat::Signed,
                     count: 1,
-                }],
+                })),
             })
         };
         let kernel = |id, symbol: &str| {
@@ -80,7 +85,10 @@ impl Made {
                 end,
                 ..Call::default()
             };
-            Record::CallWithValues(call, vec![self.members])
+            Record::CallWithValues(
+                call,
+                vec![self.members, self.unseen + (start - boot) / step_length],
+            )
         };
         let dispatch = |kernel, start, end| {
             let function = Some(FunctionId(1 + rank));
@@ -126,7 +134,7 @@ impl Made {
             call(2, boot, boot + 1),
         ]);
         for step in 0..STEPS {
-            let start = boot + step * (STEP + if rank == 1 { self.drift } else { 0 });
+            let start = boot + step * step_length;
             // In the first step all are slow, and enter together.
             let done = start + if rank == SLOW || step == 0 { 70 } else { 20 } * MS;
             let end = start + 71 * MS + u64::from(rank) * 1000;
@@ -179,13 +187,13 @@ fn collectives_correct_wall_clocks_that_are_seconds_apart() {
         collective: Some("rccl"),
         ..MPI
     };
-    for (made, basis, slack) in [(MPI, Basis::Mpi, 0), (rccl, Basis::Rccl, 10_000)] {
+    for (made, basis) in [(MPI, Basis::Mpi), (rccl, Basis::Rccl)] {
         let trace = Trace::open(made.folder().path()).unwrap();
         let job = trace.job().unwrap();
         assert_eq!(bases(&trace), [basis; 3]);
         // Each leaves a microsecond after the one before, which is taken for its clock's error.
         assert_eq!(first_starts(&trace), [0, -1000, -2000, -3000]);
-        assert_eq!(job.error(), Some(MS + 3000 + slack));
+        assert_eq!(job.error(), Some(MS + 3000 + STAMP_ERROR));
         let corrections = job
             .files
             .iter()
@@ -221,6 +229,7 @@ fn wall_clocks_stand_where_collectives_cannot_be_matched() {
             ..MPI
         },
         Made { members: 2, ..MPI },
+        Made { unseen: 1, ..MPI },
         rccl,
         none,
     ] {
@@ -249,7 +258,10 @@ fn a_clock_that_drifts_has_the_drift_in_its_error() {
     )
     .unwrap();
     assert_eq!(bases(&trace), [Basis::Drifting, Basis::Mpi, Basis::Mpi]);
-    assert_eq!(trace.job().unwrap().error(), Some(5 * 30 * MS));
+    assert_eq!(
+        trace.job().unwrap().error(),
+        Some(5 * 30 * MS + STAMP_ERROR)
+    );
 }
 
 #[test]

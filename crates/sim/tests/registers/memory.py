@@ -72,15 +72,23 @@ def both_ways(descriptor, operands, given, places, inside, count=1):
             words(case.after)[places[inside]] = data[inside]
 
 
+def halves():
+    """A `d16` load clears the other half of its register."""
+    for name, kind, shift in ("short_d16", "u2", 0), ("sbyte_d16_hi", "i1", 16):
+        case = Case(f"global_load_{name} v4, v0, s[4:5]")
+        case.give(0, (np.arange(64) * np.dtype(kind).itemsize).astype("u4"))
+        loaded = case.before.memory.view(kind)[:64].astype("u2")
+        case.expect(4, loaded.astype("u4") << shift)
+
+
 def buffers():
     order = random.permutation(64)
     # The limit takes in everything, falls between two accesses, or splits one.
     for limit in 4000, 528, 536:
         places = span(4 * order + 4, 4)
         operands = "v0, s[8:11], 32 offen offset:16"
-        both_ways(
-            describe(limit), operands, 16 * order, places + 8, 4 * places < limit, 4
-        )
+        inside = 4 * places + 32 < limit
+        both_ways(describe(limit), operands, 16 * order, places + 8, inside, 4)
     places, everywhere = span(order, 1), np.full((64, 1), True)
     both_ways(describe(4000, 0), "v0, s[8:11], 0 offen", 4 * order, places, ~everywhere)
 
@@ -348,6 +356,7 @@ def scalar():
         case.expect(5, np.append(data[0], case[4][1:]))
 
 
+halves()
 buffers()
 typed()
 past_registers()

@@ -107,5 +107,5 @@ fn arithmetic_and_control() {
 
 #[test]
 fn memory() {
-    check("memory", [85, 86, 95]);
+    check("memory", [87, 88, 97]);
 }
