@@ -29,6 +29,21 @@ fn boot_time() -> u64 {
     time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
 }
 
+/// A hint, which cannot fault.
+#[inline(always)]
+pub fn prefetch_to_write(address: usize) {
+    // SAFETY: it changes nothing that a program can see. Processors that lack it pass over it.
+    unsafe {
+        std::arch::asm!("prefetchw [{}]", in(reg) address, options(nostack, nomem, preserves_flags))
+    };
+}
+
+/// Maps pages as a write to each would. Before Linux 5.14 it does nothing. It changes `errno`.
+pub fn populate(address: usize, bytes: usize) {
+    // SAFETY: this advice changes no memory's contents.
+    unsafe { libc::madvise(address as *mut _, bytes, libc::MADV_POPULATE_WRITE) };
+}
+
 /// Runs `work`, and then gives `errno` its earlier value.
 pub fn keeping_errno<T>(work: impl FnOnce() -> T) -> T {
     // SAFETY: the call has no precondition.

@@ -109,15 +109,21 @@ impl<T: Item, K: Ord, F: Fn(&T) -> K> Sorted<T, K, F> {
     }
 
     /// Takes the next item only if its key is wanted.
+    #[inline]
     pub fn next_if(&mut self, wanted: impl Fn(&K) -> bool) -> io::Result<Option<T>> {
         let index = match self.heads.peek() {
             Some(Reverse((key, index))) if wanted(key) => *index,
             _ => return Ok(None),
         };
-        self.heads.pop();
         let run = &mut self.runs[index];
         let item = run.items[run.next];
         run.next += 1;
+        // A trace is nearly in order, so the same run mostly stays on top.
+        if let Some((next, mut top)) = run.items.get(run.next).zip(self.heads.peek_mut()) {
+            top.0.0 = (self.key)(next);
+            return Ok(Some(item));
+        }
+        self.heads.pop();
         self.offer(index)?;
         Ok(Some(item))
     }

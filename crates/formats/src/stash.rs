@@ -1,5 +1,6 @@
 //! Keeps bytes on disk until their turn comes.
 
+use std::cell::RefCell;
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::unix::fs::FileExt;
@@ -8,6 +9,8 @@ use std::path::Path;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 const BUFFER_BYTES: usize = 1 << 20;
+/// Neighbours are often wanted next.
+const WINDOW_BYTES: u64 = 4096;
 
 /// Its file has no name, and is made only if the bytes outgrow the buffer.
 pub struct Stash<'a> {
@@ -15,6 +18,8 @@ pub struct Stash<'a> {
     file: Option<File>,
     written: u64,
     buffer: Vec<u8>,
+    /// The part of the file that was read last, with its offset.
+    window: RefCell<(u64, Vec<u8>)>,
 }
 
 #[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
@@ -31,6 +36,7 @@ impl<'a> Stash<'a> {
             file: None,
             written: 0,
             buffer: Vec::new(),
+            window: RefCell::default(),
         }
     }
 
@@ -56,9 +62,19 @@ impl<'a> Stash<'a> {
         let length = ticket.length as usize;
         match &self.file {
             Some(file) if ticket.offset < self.written => {
-                let mut bytes = vec![0; length];
-                file.read_exact_at(&mut bytes, ticket.offset)
-                    .map(|()| bytes)
+                let (start, bytes) = &mut *self.window.borrow_mut();
+                if ticket.offset < *start
+                    || ticket.offset + ticket.length > *start + bytes.len() as u64
+                {
+                    let size = ticket
+                        .length
+                        .max(WINDOW_BYTES)
+                        .min(self.written - ticket.offset);
+                    *start = ticket.offset;
+                    bytes.resize(size as usize, 0);
+                    file.read_exact_at(bytes, *start)?;
+                }
+                Ok(bytes[(ticket.offset - *start) as usize..][..length].to_vec())
             }
             _ => Ok(self.buffer[(ticket.offset - self.written) as usize..][..length].to_vec()),
         }

@@ -12,7 +12,7 @@ pub struct View<'a> {
     pub source: &'a Source,
     pub options: &'a ExportOptions,
     pub definitions: &'a Definitions,
-    kinds: BTreeMap<FunctionId, &'static Kind>,
+    functions: foldhash::HashMap<FunctionId, (&'static Kind, &'a str)>,
     type_indexes: BTreeMap<(ProcessKey, AgentId), u32>,
 }
 
@@ -55,9 +55,9 @@ pub const UNTIMED: &str = "untimed";
 impl<'a> View<'a> {
     pub fn new(source: &'a Source, options: &'a ExportOptions) -> Self {
         let definitions = source.summary().definitions();
-        let kinds = definitions
+        let functions = definitions
             .functions()
-            .map(|function| (function.id, names::call_kind(function)));
+            .map(|function| (function.id, (names::call_kind(function), &*function.name)));
         let mut counts = BTreeMap::new();
         let type_indexes = definitions.agents().map(|agent| {
             let count = counts
@@ -70,7 +70,7 @@ impl<'a> View<'a> {
             source,
             options,
             definitions,
-            kinds: kinds.collect(),
+            functions: functions.collect(),
             type_indexes: type_indexes.collect(),
         }
     }
@@ -95,9 +95,10 @@ impl<'a> View<'a> {
     pub fn event<'e>(&'e self, record: &'e Record) -> Option<Event<'e>> {
         let host = |call: &'e Call, values, span: Option<&'e Span>| Event {
             kind: self.call_kind(call.function),
-            name: self
-                .definitions
-                .span_name(call.function, span.map_or("", |span| &span.name)),
+            name: match span {
+                Some(span) => self.definitions.span_name(call.function, &span.name),
+                None => self.function_name(call.function),
+            },
             process: call.process,
             tid: call.tid,
             correlation: call.correlation,
@@ -175,8 +176,19 @@ impl<'a> View<'a> {
     }
 
     /// There is a kind too for a function whose definition a damaged trace has lost.
+    #[inline]
     pub fn call_kind(&self, id: FunctionId) -> &'static Kind {
-        self.kinds.get(&id).copied().unwrap_or(&names::OTHER_API)
+        self.functions
+            .get(&id)
+            .map_or(&names::OTHER_API, |&(kind, _)| kind)
+    }
+
+    #[inline]
+    pub fn function_name(&self, id: FunctionId) -> Cow<'a, str> {
+        match self.functions.get(&id) {
+            Some(&(_, name)) => name.into(),
+            None => self.definitions.function_name(id),
+        }
     }
 
     pub fn arguments<'v>(

@@ -7,6 +7,8 @@
 pub struct Encoder<const N: usize> {
     columns: [Vec<u8>; N],
     previous: [u64; N],
+    /// How many rows each column holds. Those after have the same value, and are added when it changes.
+    filled: [usize; N],
     rows: usize,
 }
 
@@ -15,6 +17,7 @@ impl<const N: usize> Encoder<N> {
         Self {
             columns: std::array::from_fn(|_| Vec::new()),
             previous: [0; N],
+            filled: [0; N],
             rows: 0,
         }
     }
@@ -25,20 +28,36 @@ impl<const N: usize> Encoder<N> {
 
     #[inline]
     pub fn push(&mut self, row: [u64; N]) {
-        for ((column, previous), value) in self.columns.iter_mut().zip(&mut self.previous).zip(row)
-        {
-            put_varint(column, zigzag(value.wrapping_sub(*previous)));
-            *previous = value;
+        for (index, value) in row.into_iter().enumerate() {
+            if value != self.previous[index] {
+                self.fill(index);
+                put_varint(
+                    &mut self.columns[index],
+                    zigzag(value.wrapping_sub(self.previous[index])),
+                );
+                (self.previous[index], self.filled[index]) = (value, self.rows + 1);
+            }
         }
         self.rows += 1;
     }
 
+    #[inline(always)]
+    fn fill(&mut self, index: usize) {
+        let (column, missing) = (&mut self.columns[index], self.rows - self.filled[index]);
+        match missing {
+            0 => {}
+            1 => column.push(0),
+            _ => column.resize(column.len() + missing, 0),
+        }
+    }
+
     /// Appends the table to `payload`, and starts an empty one.
     pub fn drain_into(&mut self, payload: &mut Vec<u8>) {
+        (0..N).for_each(|index| self.fill(index));
         for (tag, column) in (1..).zip(&mut self.columns) {
             put_column(payload, tag, column);
         }
-        self.previous = [0; N];
+        (self.previous, self.filled) = ([0; N], [0; N]);
         self.rows = 0;
     }
 }

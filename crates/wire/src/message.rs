@@ -301,6 +301,7 @@ pub struct Long<'a, const N: usize> {
 
 impl<'a, const N: usize> Long<'a, N> {
     /// `fixed` comes from [`Body::encode`]. There are at most a few dozen `values`.
+    #[inline(always)]
     pub fn new(fixed: [u64; N], values: &'a [u64], text: &'a [u8]) -> Self {
         let mut message = Self {
             fixed,
@@ -320,17 +321,20 @@ impl<'a, const N: usize> Long<'a, N> {
 }
 
 impl<const N: usize> Words for Long<'_, N> {
+    #[inline(always)]
     fn count(&self) -> usize {
         N + self.values.len() + self.text.len().div_ceil(8)
     }
 
-    fn words(&self) -> impl Iterator<Item = u64> {
-        let text = self.text.chunks(8).map(|bytes| {
+    #[inline(always)]
+    fn parts(&self, mut take: impl FnMut(&[u64])) {
+        take(&self.fixed);
+        take(self.values);
+        for bytes in self.text.chunks(8) {
             let mut word = [0; 8];
             word[..bytes.len()].copy_from_slice(bytes);
-            u64::from_ne_bytes(word)
-        });
-        self.fixed.iter().chain(self.values).copied().chain(text)
+            take(&[u64::from_ne_bytes(word)]);
+        }
     }
 }
 

@@ -29,6 +29,14 @@ impl<'a> Ring<'a> {
         self.head.load(Acquire)
     }
 
+    /// Where the word at a position lies.
+    #[inline(always)]
+    pub fn address(&self, position: u64) -> usize {
+        self.words
+            .as_ptr()
+            .wrapping_add(position as usize & (self.words.len() - 1)) as usize
+    }
+
     fn capacity(&self) -> u64 {
         self.words.len() as u64
     }
@@ -38,8 +46,8 @@ impl<'a> Ring<'a> {
 pub trait Words {
     fn count(&self) -> usize;
 
-    /// Exactly [`Words::count`] of them.
-    fn words(&self) -> impl Iterator<Item = u64>;
+    /// Gives `take` exactly [`Words::count`] of them, in order.
+    fn parts(&self, take: impl FnMut(&[u64]));
 }
 
 impl<T: AsRef<[u64]> + ?Sized> Words for T {
@@ -49,8 +57,8 @@ impl<T: AsRef<[u64]> + ?Sized> Words for T {
     }
 
     #[inline(always)]
-    fn words(&self) -> impl Iterator<Item = u64> {
-        self.as_ref().iter().copied()
+    fn parts(&self, mut take: impl FnMut(&[u64])) {
+        take(self.as_ref());
     }
 }
 
@@ -73,12 +81,24 @@ pub struct Producer {
 }
 
 impl Producer {
+    /// Stands in until there is a ring.
+    pub const NOWHERE: Self = Self { head: 0, limit: 0 };
+
     pub fn resume(ring: Ring<'_>) -> Self {
         let head = ring.head();
         Self { head, limit: head }
     }
 
     #[inline(always)]
+    pub fn head(&self) -> u64 {
+        self.head
+    }
+
+    /// Makes [`Producer::push_within_limit`] stop at `position`, if not sooner.
+    pub fn limit_to(&mut self, position: u64) {
+        self.limit = self.limit.min(position);
+    }
+
     pub fn push(&mut self, ring: Ring<'_>, message: &(impl Words + ?Sized)) -> Push {
         let end = self.head.wrapping_add(message.count() as u64);
         let outcome = if end <= self.limit {
@@ -87,14 +107,39 @@ impl Producer {
             self.look_for_room(ring, end)
         };
         if outcome != Push::Full {
-            let mask = ring.words.len() - 1;
-            for (i, word) in message.words().enumerate() {
-                ring.words[(self.head as usize).wrapping_add(i) & mask].store(word, Relaxed);
-            }
-            self.head = end;
-            ring.head.store(end, Release);
+            let (mask, mut at) = (ring.words.len() - 1, self.head as usize);
+            message.parts(|part| {
+                for &word in part {
+                    ring.words[at & mask].store(word, Relaxed);
+                    at = at.wrapping_add(1);
+                }
+            });
+            self.publish(ring, end);
         }
         outcome
+    }
+
+    /// Pushes only if there is known to be room, in one piece. Says whether it did.
+    #[inline(always)]
+    pub fn push_within_limit(&mut self, ring: Ring<'_>, message: &(impl Words + ?Sized)) -> bool {
+        let (start, count) = (self.head as usize & (ring.words.len() - 1), message.count());
+        let end = self.head.wrapping_add(count as u64);
+        let room = ring.words.get(start..).and_then(|rest| rest.get(..count));
+        let Some(room) = room.filter(|_| end <= self.limit) else {
+            return false;
+        };
+        let mut places = room.iter();
+        message.parts(|part| {
+            (part.iter().zip(&mut places)).for_each(|(&word, place)| place.store(word, Relaxed));
+        });
+        self.publish(ring, end);
+        true
+    }
+
+    #[inline(always)]
+    fn publish(&mut self, ring: Ring<'_>, end: u64) {
+        self.head = end;
+        ring.head.store(end, Release);
     }
 
     #[cold]

@@ -33,7 +33,11 @@ fn what_is_pushed_arrives_whole_once_and_in_order_across_the_wrap() {
         let mut producer = Producer::resume(memory.ring());
         let producer = loom::thread::spawn(move || {
             let messages: [&[u64]; 3] = [&[1, 2, 3], &[4, 5], &[6, 7]];
-            let fits = |message: &&[u64]| producer.push(its_memory.ring(), message) != Push::Full;
+            let fits = |message: &&[u64]| {
+                let ring = its_memory.ring();
+                producer.push_within_limit(ring, message)
+                    || producer.push(ring, message) != Push::Full
+            };
             messages
                 .into_iter()
                 .filter(fits)

@@ -41,7 +41,8 @@ proptest! {
                 _ => {
                     let message: Vec<u64> = (0..step).map(|i| number * 100 + i).collect();
                     let fits = model.len() + message.len() <= 32;
-                    prop_assert_eq!(producer.push(ring, &message) != Push::Full, fits);
+                    let pushed = producer.push_within_limit(ring, &message) || producer.push(ring, &message) != Push::Full;
+                    prop_assert_eq!(pushed, fits);
                     if fits {
                         model.extend(message);
                     }

@@ -13,13 +13,13 @@ use wavetap_trace::*;
 use super::{Bench, Spread};
 
 const QUERY: &str = "SELECT name, count(*), sum(duration) FROM regions GROUP BY name";
-const CASES: [&str; 8] = [
-    "csv", "pftrace", "chrome", "json", "rocpd", "otf2", "rocprof", "query",
+const CASES: [&str; 9] = [
+    "csv", "pftrace", "chrome", "json", "rocpd", "otf2", "parquet", "rocprof", "query",
 ];
 const MAX_MEGABYTES: f64 = 200.0;
 const MAX_GROWTH: f64 = 15.0;
-/// A round takes minutes.
-const MAX_ROUNDS: u32 = 3;
+/// The shorter trace is exported this often, and the longer once.
+const SHORT_RUNS: usize = 3;
 /// In a step of the made-up program.
 const EVENTS_PER_STEP: u64 = 10;
 
@@ -37,30 +37,19 @@ pub fn run(bench: &Bench, events: u64) -> Result<()> {
     );
     let mut failed = Vec::new();
     for case in CASES {
-        let rounds = (0..bench.rounds.min(MAX_ROUNDS)).map(|_| {
-            let (tenth, _) = measure(bench, case, &short)?;
-            let (seconds, megabytes) = measure(bench, case, &long)?;
-            Ok([seconds, seconds / tenth, megabytes])
-        });
-        let rounds = rounds.collect::<Result<Vec<_>>>()?;
-        let [seconds, growth, memory] =
-            [0, 1, 2].map(|index| Spread::of(rounds.iter().map(|round| round[index])));
-        println!("{case:10}{seconds:24}{growth:24}{:12.0}", memory.max);
-        failed.extend((memory.max >= MAX_MEGABYTES || growth.median > MAX_GROWTH).then_some(case));
+        let tenths = (0..SHORT_RUNS).map(|_| Ok(measure(bench, case, &short)?.0));
+        let tenth = Spread::of(tenths.collect::<Result<Vec<_>>>()?.into_iter()).median;
+        let (seconds, megabytes) = measure(bench, case, &long)?;
+        let growth = seconds / tenth;
+        println!("{case:10}{seconds:24.1}{growth:24.1}{megabytes:12.0}");
+        failed.extend((megabytes >= MAX_MEGABYTES || growth > MAX_GROWTH).then_some(case));
     }
     ensure!(failed.is_empty(), "over the limits: {}", failed.join(", "));
     Ok(())
 }
 
-/// The CPU seconds and the peak megabytes of one run, as GNU time reads them.
 fn measure(bench: &Bench, case: &str, trace: &Path) -> Result<(f64, f64)> {
-    let folder = tempfile::tempdir_in(target_dir())?;
-    let mut command = Command::new(system_program("time", "time"));
-    command
-        .args(["-f", "%U %S %M", "-o", "usage"])
-        .arg(&bench.wavetap)
-        .current_dir(folder.path())
-        .env("TMPDIR", folder.path());
+    let mut command = Command::new(&bench.wavetap);
     match case {
         "query" => command.arg("query").arg(trace).arg(QUERY),
         "csv" | "json" => command
@@ -69,10 +58,30 @@ fn measure(bench: &Bench, case: &str, trace: &Path) -> Result<(f64, f64)> {
             .args(["--stats", "-f", case]),
         _ => command.arg("export").arg(trace).args(["-f", case]),
     };
-    let output = command.output()?;
+    usage(&command, tempfile::tempdir_in(target_dir())?.path())
+}
+
+/// Runs a command in `folder`, and gives its CPU seconds and peak megabytes.
+pub fn usage(command: &Command, folder: &Path) -> Result<(f64, f64)> {
+    // GNU time reads the memory, but the shell's clock has a digit more.
+    let script = r#"TIMEFORMAT='%3U %3S'; { time "$@" 2>&3; } 3>&2 2>seconds"#;
+    let mut timed = Command::new("bash");
+    timed
+        .args(["-c", script, "bash"])
+        .arg(system_program("time", "time"));
+    timed
+        .args(["-f", "%M", "-o", "memory"])
+        .arg(command.get_program())
+        .args(command.get_args());
+    let output = timed
+        .current_dir(folder)
+        .env("TMPDIR", folder)
+        .env("LC_NUMERIC", "C")
+        .output()?;
     let log = String::from_utf8_lossy(&output.stderr);
-    ensure!(output.status.success(), "{case} failed: {log}");
-    let usage = fs::read_to_string(folder.path().join("usage"))?;
+    ensure!(output.status.success(), "{command:?} failed: {log}");
+    let usage =
+        fs::read_to_string(folder.join("seconds"))? + &fs::read_to_string(folder.join("memory"))?;
     let figures = usage.split_whitespace().map(str::parse);
     let figures = figures.collect::<Result<Vec<f64>, _>>()?;
     let [user, system, kibibytes] = figures.try_into().ok().context("time gave no figures")?;

@@ -1,10 +1,14 @@
 //! `cargo xtask bench`. A benchmark is a module and a variant of [`Benchmark`].
 
 mod attach;
-mod call_overhead;
 mod export;
+mod export_peers;
+mod footprint;
+mod lttng;
+mod overhead;
 mod probes;
 mod report;
+mod traced;
 mod virtual_gpu;
 
 use std::path::{Path, PathBuf};
@@ -24,6 +28,9 @@ pub struct Options {
     /// How many times to measure each case
     #[arg(long, default_value_t = 9, value_parser = value_parser!(u32).range(1..))]
     rounds: u32,
+    /// Measure this binary, and build none
+    #[arg(long, value_name = "PATH")]
+    wavetap: Option<PathBuf>,
     /// How many events `export` and `report` make up
     #[arg(long, default_value_t = 10_000_000, value_parser = value_parser!(u64).range(100_000..))]
     export_events: u64,
@@ -31,8 +38,14 @@ pub struct Options {
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Benchmark {
-    /// The time that tracing adds to a hipGetDevice call, against uftrace
+    /// The time that tracing adds to a hipGetDevice call, against a floor, uftrace, LTTng and AMD's tracers
     CallOverhead,
+    /// The time that tracing adds to a launch and to a graph, with and without stacks
+    LaunchOverhead,
+    /// Memory, drops, idle time, and the start and end of a recording
+    Footprint,
+    /// The speed of exports, against babeltrace2 and sqlite3
+    ExportSpeed,
     /// The pause and the delay of an attach, against gdb loading a library
     Attach,
     /// The memory and time of each export, and how they grow with the trace
@@ -48,7 +61,10 @@ enum Benchmark {
 pub fn run(options: Options) -> Result<()> {
     let bench = Bench {
         gpu: Gpu::choose(),
-        wavetap: build_wavetap("release")?,
+        wavetap: match options.wavetap {
+            Some(path) => path.canonicalize()?,
+            None => build_wavetap("release")?,
+        },
         rounds: options.rounds,
     };
     let gpu = if bench.gpu.is_virtual {
@@ -64,7 +80,10 @@ pub fn run(options: Options) -> Result<()> {
         &options.benchmarks
     } {
         match benchmark {
-            Benchmark::CallOverhead => call_overhead::run(&bench)?,
+            Benchmark::CallOverhead => overhead::calls(&bench)?,
+            Benchmark::LaunchOverhead => overhead::launches(&bench)?,
+            Benchmark::Footprint => footprint::run(&bench)?,
+            Benchmark::ExportSpeed => export_peers::run(&bench)?,
             Benchmark::Report => report::run(&bench, options.export_events)?,
             Benchmark::Attach => attach::run(&bench)?,
             Benchmark::Export => export::run(&bench, options.export_events)?,

@@ -1,6 +1,7 @@
 //! The types in the API tables, and their values as a trace holds them.
 
 use std::ffi::c_void;
+use std::mem::MaybeUninit;
 
 use crate::thread::Scope;
 
@@ -27,53 +28,57 @@ pub struct Struct<T, const N: usize>([T; N]);
 
 /// An argument or a result. A wrapper finds the stream and the graph among them at compile time.
 pub trait Argument {
-    /// Gives `add` each of its values.
-    fn values(&self, add: &mut dyn FnMut(u64));
+    /// Adds its values.
+    fn values(&self, all: &mut Values);
 
+    #[inline(always)]
     fn stream(&self) -> Option<u64> {
         None
     }
 
+    #[inline(always)]
     fn graph(&self) -> Option<u64> {
         None
     }
 }
 
 impl Argument for Stream {
-    fn values(&self, add: &mut dyn FnMut(u64)) {
-        add(self.0);
+    fn values(&self, all: &mut Values) {
+        all.add(self.0);
     }
 
+    #[inline(always)]
     fn stream(&self) -> Option<u64> {
         Some(self.0)
     }
 }
 
 impl Argument for Graph {
-    fn values(&self, add: &mut dyn FnMut(u64)) {
-        add(self.0);
+    fn values(&self, all: &mut Values) {
+        all.add(self.0);
     }
 
+    #[inline(always)]
     fn graph(&self) -> Option<u64> {
         Some(self.0)
     }
 }
 
 impl<T: Argument, const N: usize> Argument for Struct<T, N> {
-    fn values(&self, add: &mut dyn FnMut(u64)) {
-        self.0.iter().for_each(|element| element.values(add));
+    fn values(&self, all: &mut Values) {
+        self.0.iter().for_each(|element| element.values(all));
     }
 }
 
 impl Argument for () {
-    fn values(&self, _: &mut dyn FnMut(u64)) {}
+    fn values(&self, _: &mut Values) {}
 }
 
 macro_rules! scalars {
     ($($($type:ty)+: $convert:expr;)*) => {$($(
         impl Argument for $type {
-            fn values(&self, add: &mut dyn FnMut(u64)) {
-                add(($convert)(*self));
+            fn values(&self, all: &mut Values) {
+                all.add(($convert)(*self));
             }
         }
     )+)*};
@@ -102,13 +107,31 @@ pub fn with_values<R: Argument>(
 
 #[inline(never)]
 fn finish(scope: Scope, arguments: &[&dyn Argument], result: &dyn Argument) {
-    let (mut values, mut count) = ([0; VALUES_LIMIT], 0);
-    for argument in arguments.iter().chain([&result]) {
-        argument.values(&mut |value| {
-            if let Some(place) = values.get_mut(count) {
-                (*place, count) = (value, count + 1);
-            }
-        });
+    let mut room = [MaybeUninit::uninit(); VALUES_LIMIT];
+    let mut all = Values {
+        room: &mut room,
+        count: 0,
+    };
+    arguments
+        .iter()
+        .for_each(|argument| argument.values(&mut all));
+    result.values(&mut all);
+    // SAFETY: `add` has written that many.
+    scope.finish_with(unsafe { all.room[..all.count].assume_init_ref() });
+}
+
+/// Clearing the room would take longer than filling the part that a call needs.
+pub struct Values<'a> {
+    room: &'a mut [MaybeUninit<u64>; VALUES_LIMIT],
+    count: usize,
+}
+
+impl Values<'_> {
+    #[inline(always)]
+    fn add(&mut self, value: u64) {
+        if let Some(place) = self.room.get_mut(self.count) {
+            place.write(value);
+            self.count += 1;
+        }
     }
-    scope.finish_with(&values[..count]);
 }

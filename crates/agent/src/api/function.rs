@@ -134,6 +134,18 @@ impl Function {
     }
 }
 
+/// The calls that frameworks make by the million, and that give the GPU neither work nor memory. They
+/// need a hook only to be recorded themselves.
+pub const fn is_query(name: &str) -> bool {
+    contains(name, "etDevice")
+        || contains(name, "LastError")
+        || contains(name, "hipDeviceGetAttribute")
+        || contains(name, "hipCtxGet")
+        || contains(name, "hipStreamIsCapturing")
+        || contains(name, "hipStreamGetCaptureInfo")
+        || contains(name, "CallConfiguration")
+}
+
 pub const fn contains(text: &str, part: &str) -> bool {
     let (text, part) = (text.as_bytes(), part.as_bytes());
     let (mut start, mut matched) = (0, 0);

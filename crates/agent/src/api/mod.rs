@@ -5,7 +5,7 @@ mod argument;
 mod function;
 
 pub use argument::{Argument, Graph, Ptr, Stream, Struct, with_values};
-pub use function::{Domain, Function, contains};
+pub use function::{Domain, Function, contains, is_query};
 
 /// Makes a module for each row, with its [`Function`], a way to call the runtime's own code and a
 /// way to record a call; and `ALL`, the list of the rows.
@@ -39,6 +39,9 @@ macro_rules! api_table {
                 /// Runs `call`, and records it as a call with these arguments if that was asked for.
                 #[inline(always)]
                 pub fn record($($argument: $type,)* call: impl FnOnce() -> $result) -> $result {
+                    if const { is_query(stringify!($name)) } && crate::process::paused().has_any(FUNCTION.source) {
+                        return call();
+                    }
                     let stream = FUNCTION.stream(None$(.or($argument.stream()))*);
                     let scope = crate::thread::Scope::enter(&FUNCTION, stream);
                     if const { contains(stringify!($name), "hipGraphLaunch") } {

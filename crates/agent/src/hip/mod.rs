@@ -16,7 +16,7 @@ use wavetap_wire::message::{Body, StreamEnd};
 
 pub use self::devices::{gives_work, number_devices};
 use crate::api::hip::{self as api, ALL};
-use crate::api::{Function, Graph, Stream};
+use crate::api::{Function, Graph, Stream, is_query};
 use crate::link::table::{self, Layout};
 use crate::link::{self, Library, imports};
 use crate::process::{self, Process};
@@ -65,7 +65,9 @@ impl Runtime for Hip {
             let sources = session.settings.sources;
             let wanted = |function: &Function| {
                 sources.has_any(function.source)
-                    || sources.has_any(WORK) && function.source == Sources::HIP_RUNTIME
+                    || sources.has_any(WORK)
+                        && function.source == Sources::HIP_RUNTIME
+                        && !function.name.to_str().is_ok_and(is_query)
             };
             {
                 let _hooking = sys::lock(&process.hooking);

@@ -185,7 +185,7 @@ impl Queue {
         let size = self.size();
         let has_room = index < self.read_index().saturating_add(size);
         has_room.then(|| Packet {
-            address: self.field(Self::RING).load(Relaxed) + index % size * 64,
+            address: self.field(Self::RING).load(Relaxed) + (index & (size - 1)) * 64,
             index,
         })
     }

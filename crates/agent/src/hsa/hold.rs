@@ -12,8 +12,8 @@
 //!
 //! No producer ever waits for another to finish writing.
 
-use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, AtomicUsize};
+use std::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, AtomicUsize, fence};
 
 use super::abi::{Packet, Queue};
 
@@ -106,9 +106,10 @@ impl Holds {
         step: impl Fn(u64) -> Option<u64>,
     ) -> (u64, u64) {
         let hold = self.claim(owner);
-        // Until the real start is known, a lower bound keeps others from publishing past it.
+        // Until the real start is known, a lower bound keeps others from publishing past it. Whoever
+        // sees the index move sees the bound.
         let bound = self.shadow_index();
-        hold.inspect(|hold| hold.next.store(bound, SeqCst));
+        hold.inspect(|hold| hold.next.store(bound, Release));
         let (start, end) = match self.shadow_index.fetch_update(SeqCst, SeqCst, &step) {
             Ok(start) => (start, step(start).unwrap_or(start)),
             Err(start) => (start, start),
@@ -122,8 +123,11 @@ impl Holds {
             None => hold.into_iter().for_each(Hold::free),
         }
         // The bound may have held back another producer's packets, whose doorbell has come and gone.
-        if (start != bound || held.is_none()) && self.publish(queue) {
-            self.ring_for_published(queue);
+        if start != bound || held.is_none() {
+            fence(SeqCst);
+            if self.publish(queue) {
+                self.ring_for_published(queue);
+            }
         }
         (
             start,
@@ -254,7 +258,7 @@ impl Hold {
         self.start.store(start, Relaxed);
         self.end.store(end, Relaxed);
         self.next.store(start, Relaxed);
-        self.state.store(OPEN, SeqCst);
+        self.state.store(OPEN, Release);
     }
 
     fn free(&self) {

@@ -101,14 +101,24 @@ impl Stacks {
     #[inline(always)]
     fn walk(&self, session: &Session, registers: Registers, each: impl FnMut(u64)) -> bool {
         let salt = self.epoch.load(Relaxed) << ADDRESS_BITS;
-        let rule = |address: u64, is_guess| match self.rules.get(address ^ salt) {
-            Some(rule) => Some(Rule::unpack(rule)),
-            None => self.learn(session, address, is_guess),
-        };
-        walk::walk(registers, rule, each)
+        let mut hint = 0;
+        walk::walk(
+            registers,
+            #[inline(always)]
+            |address, is_guess| {
+                let rule = match self.rules.get_near(hint, address ^ salt) {
+                    Some(rule) => Rule(rule),
+                    None => self.learn(session, address, is_guess)?,
+                };
+                hint = rule.hint().into();
+                Some(rule)
+            },
+            each,
+        )
     }
 
     #[cold]
+    #[inline(never)]
     fn learn(&self, session: &Session, address: u64, is_guess: bool) -> Option<Rule> {
         let mut known = sys::lock(&self.known);
         if known.modules.was_replaced(address) {
@@ -116,8 +126,20 @@ impl Stacks {
         }
         let rule = known.modules.rule(session, address, is_guess)?;
         let salt = self.epoch.load(Relaxed) << ADDRESS_BITS;
-        self.rules.insert(address ^ salt, rule.pack());
+        self.rules.insert(address ^ salt, rule.0);
         Some(rule)
+    }
+
+    /// Most calls have the same caller every time, so a walk tries that one's rule first.
+    fn add_hints(&self, addresses: &[u64]) {
+        let salt = self.epoch.load(Relaxed) << ADDRESS_BITS;
+        for &[callee, caller] in addresses.array_windows() {
+            let hint = self.rules.index_of(caller ^ salt).unwrap_or(0) as u16;
+            self.rules.update(callee ^ salt, |rule| match Rule(rule) {
+                rule if rule.hint() == 0 => rule.with_hint(hint).0,
+                rule => rule.0,
+            });
+        }
     }
 
     fn forget(&self, known: &mut Known) {
@@ -144,6 +166,7 @@ impl Stacks {
         {
             return None;
         }
+        self.add_hints(&words);
         for word in &mut words {
             *word = known.modules.place(*word).pack();
         }

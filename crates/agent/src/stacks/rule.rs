@@ -8,13 +8,10 @@ use gimli::{
 type Section<'a> = EndianSlice<'a, LittleEndian>;
 
 /// Compilers address a frame by `rsp` or `rbp` at a call, so no other register is followed.
+///
+/// From the lowest bit: the [`Kind`] (3 bits), [`Rule::saved_rbp`] (13), [`Rule::hint`] (16) and the offset.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Rule {
-    pub kind: Kind,
-    pub offset: i32,
-    /// Where the caller's `rbp` is, from the caller's `rsp`. 0 if it is still in the register.
-    pub saved_rbp: i16,
-}
+pub struct Rule(pub u64);
 
 /// Where the caller's `rsp` is. The return address is just beneath it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -35,34 +32,47 @@ pub enum Kind {
 
 impl Rule {
     pub const fn of(kind: Kind) -> Self {
-        Self {
-            kind,
-            offset: 0,
-            saved_rbp: 0,
-        }
+        Self(kind as u64)
     }
 
-    pub fn pack(self) -> u64 {
-        u64::from(self.offset as u32) << 32
-            | u64::from(self.saved_rbp as u16) << 16
-            | self.kind as u64
+    /// `saved_rbp` is a multiple of 8.
+    pub const fn new(kind: Kind, offset: i32, saved_rbp: i16) -> Self {
+        Self((offset as u64) << 32 | (saved_rbp & !7) as u16 as u64 | kind as u64)
     }
 
     #[inline(always)]
-    pub fn unpack(word: u64) -> Self {
-        Self {
-            kind: match word as u8 {
-                0 => Kind::FromRsp,
-                1 => Kind::FromRbp,
-                2 => Kind::Realigned,
-                3 => Kind::Signal,
-                4 => Kind::Guess,
-                5 => Kind::Outermost,
-                _ => Kind::Unknown,
-            },
-            offset: (word >> 32) as i32,
-            saved_rbp: (word >> 16) as i16,
+    pub fn kind(self) -> Kind {
+        match self.0 & 7 {
+            0 => Kind::FromRsp,
+            1 => Kind::FromRbp,
+            2 => Kind::Realigned,
+            3 => Kind::Signal,
+            4 => Kind::Guess,
+            5 => Kind::Outermost,
+            _ => Kind::Unknown,
         }
+    }
+
+    #[inline(always)]
+    pub fn offset(self) -> i64 {
+        self.0 as i64 >> 32
+    }
+
+    /// Where the caller's `rbp` is, from the caller's `rsp`. 0 if it is still in the register.
+    #[inline(always)]
+    pub fn saved_rbp(self) -> i64 {
+        (self.0 as i16 & !7).into()
+    }
+
+    /// Where in the table the rule of this frame's first known caller is, or 0.
+    #[inline(always)]
+    pub fn hint(self) -> u16 {
+        (self.0 >> 16) as u16
+    }
+
+    /// For a rule that has none.
+    pub fn with_hint(self, hint: u16) -> Self {
+        Self(self.0 | u64::from(hint) << 16)
     }
 
     /// The rule for the instruction at `address`. `index` is the loaded `.eh_frame_hdr`, and
@@ -108,11 +118,7 @@ impl Rule {
                 Some(RegisterRule::Offset(offset)) => offset.try_into().ok()?,
                 _ => 0,
             };
-            Some(Self {
-                kind,
-                offset: offset.try_into().ok()?,
-                saved_rbp,
-            })
+            Some(Self::new(kind, offset.try_into().ok()?, saved_rbp))
         };
         Some(rule().unwrap_or(Self::of(Kind::Unknown)))
     }

@@ -4,7 +4,7 @@
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 
-/// An entry never changes once it has a key, and no key is 0.
+/// An entry keeps its key for good, and no key is 0.
 pub struct Table {
     entries: Box<[[AtomicU64; 2]]>,
     used: AtomicUsize,
@@ -26,7 +26,30 @@ impl Table {
         found.then(|| value.load(Relaxed))
     }
 
-    /// Only one thread at a time may insert. A table that is nearly full takes no more.
+    /// As [`Table::get`], but looks first at the entry with the index `hint`. A processor runs on
+    /// before it knows whether that was right, and so need not wait for the key.
+    #[inline(always)]
+    pub fn get_near(&self, hint: usize, key: u64) -> Option<u64> {
+        match self.entries.get(hint) {
+            Some([held, value]) if held.load(Acquire) == key && key != 0 => {
+                Some(value.load(Relaxed))
+            }
+            _ => self.get(key),
+        }
+    }
+
+    pub fn index_of(&self, key: u64) -> Option<usize> {
+        let (entry, found) = self.find(key);
+        self.entries.element_offset(entry).filter(|_| found)
+    }
+
+    pub fn update(&self, key: u64, change: impl FnOnce(u64) -> u64) {
+        if let ([_, value], true) = self.find(key) {
+            value.store(change(value.load(Relaxed)), Relaxed);
+        }
+    }
+
+    /// Only one thread at a time may insert or update. A table that is nearly full takes no more.
     pub fn insert(&self, key: u64, value: u64) {
         let (entry, found) = self.find(key);
         if !found && self.used.load(Relaxed) < self.entries.len() / 8 * 7 {

@@ -46,7 +46,7 @@ impl Registers {
 #[inline(always)]
 pub fn walk(
     mut registers: Registers,
-    rule: impl Fn(u64, bool) -> Option<Rule>,
+    mut rule: impl FnMut(u64, bool) -> Option<Rule>,
     mut each: impl FnMut(u64),
 ) -> bool {
     let mut memory = Memory::around(registers.rsp);
@@ -59,12 +59,14 @@ pub fn walk(
             return false;
         };
         each(address);
-        is_guess = rule.kind == Kind::Guess;
-        let caller = match rule.kind {
-            Kind::FromRsp => memory.caller(registers, registers.rsp, rule),
-            Kind::FromRbp => memory.caller(registers, registers.rbp, rule),
-            Kind::Outermost => return true,
-            _ => memory.unusual_caller(registers, rule),
+        let kind = rule.kind();
+        is_guess = kind == Kind::Guess;
+        let caller = if kind == Kind::FromRsp {
+            memory.caller(registers, registers.rsp, rule)
+        } else if kind == Kind::Outermost {
+            return true;
+        } else {
+            memory.unusual_caller(registers, rule)
         };
         let Some(caller) = caller else { return false };
         registers = caller;
@@ -93,33 +95,30 @@ impl Memory {
 
     #[inline(always)]
     fn caller(&mut self, callee: Registers, base: u64, rule: Rule) -> Option<Registers> {
-        let rsp = base.wrapping_add_signed(rule.offset.into());
+        let rsp = base.wrapping_add_signed(rule.offset());
         if rsp <= callee.rsp {
             return None;
         }
         Some(Registers {
             rip: self.read(rsp.wrapping_sub(8))?,
             rsp,
-            rbp: match rule.saved_rbp {
+            rbp: match rule.saved_rbp() {
                 0 => callee.rbp,
-                offset => self.read(rsp.wrapping_add_signed(offset.into()))?,
+                offset => self.read(rsp.wrapping_add_signed(offset))?,
             },
         })
     }
 
     #[inline(always)]
     fn unusual_caller(&mut self, callee: Registers, rule: Rule) -> Option<Registers> {
-        let with_frame_pointer = Rule {
-            offset: 16,
-            saved_rbp: -16,
-            ..rule
-        };
-        match rule.kind {
+        let with_frame_pointer = Rule::new(Kind::FromRbp, 16, -16);
+        match rule.kind() {
+            Kind::FromRbp => self.caller(callee, callee.rbp, rule),
             Kind::Guess if self.is_own_stack => self.caller(callee, callee.rbp, with_frame_pointer),
             Kind::Realigned => {
-                let rsp = self.read(callee.rbp.wrapping_add_signed(rule.offset.into()))?;
+                let rsp = self.read(callee.rbp.wrapping_add_signed(rule.offset()))?;
                 let rbp = self.read(callee.rbp)?;
-                self.caller(Registers { rbp, ..callee }, rsp, Rule::of(rule.kind))
+                self.caller(Registers { rbp, ..callee }, rsp, Rule::of(Kind::Realigned))
             }
             Kind::Signal => {
                 let [rbp, rsp, rip] = SAVED.map(|at| self.read(callee.rsp.wrapping_add(at)));
@@ -204,15 +203,11 @@ fn wrong_rules_cannot_fault() {
             let word = state.replace(mix(state.get(), 1));
             let offset = (word >> 32) as i32 >> (word >> 8 & 31);
             // A signal's context on the real stack could point to memory that other tests free.
-            let kind = match Rule::unpack(word % 5).kind {
+            let kind = match Rule(word % 5).kind() {
                 Kind::Signal if round % 2 == 0 => Kind::FromRsp,
                 kind => kind,
             };
-            Some(Rule {
-                kind,
-                offset,
-                ..Rule::unpack(word)
-            })
+            Some(Rule::new(kind, offset, (word >> 16) as i16))
         };
         walk(registers, rule, |_| frames += 1);
         assert!((1..=DEPTH_LIMIT).contains(&frames));

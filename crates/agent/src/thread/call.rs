@@ -1,11 +1,12 @@
 //! The record of one call.
 
 use wavetap_wire::message::{self, Body, Header};
-use wavetap_wire::{Lost, Sources};
+use wavetap_wire::{Clock, Lost, Sources};
 
-use super::{Outer, Thread, recording};
+use super::{Outer, Thread, local, recording};
 use crate::api::Function;
 use crate::process::{self, Generation, OFF};
+use crate::sys;
 
 /// Runs `call`, which is the runtime's own `function`, and records it if that was asked for.
 #[inline(always)]
@@ -28,9 +29,55 @@ pub struct Scope {
 }
 
 impl Scope {
+    /// Here are the two common cases, in code that calls nothing: a call that is of no interest
+    /// inside another, and an outermost call with nothing special about it.
     #[inline(never)]
     pub fn enter(function: &'static Function, stream: u64) -> Self {
+        let generation = process::generation();
+        if generation == OFF {
+            return Self::idle(function);
+        }
+        let is_current = |thread: &&Thread| thread.generation.get() == generation;
+        let Some(thread) = local::shortcut().get().filter(is_current) else {
+            return Self::enter_any(function, stream);
+        };
+        let recorded = thread.records(function.source);
+        if thread.outer.get().is_some() {
+            return match recorded || function.waits || function.source == Sources::HIP_RUNTIME {
+                true => Self::enter_any(function, stream),
+                false => Self::idle(function),
+            };
+        }
+        let correlation = thread.next_id.get();
+        if correlation == thread.end_of_ids.get()
+            || thread.clock.get() != Clock::Tsc
+            || function.has_stack && thread.records(Sources::STACKS)
+        {
+            return Self::enter_any(function, stream);
+        }
+        thread.next_id.set(correlation + 1);
+        thread
+            .outer
+            .set(Some(Outer::new(function, correlation, stream)));
         let mut scope = Self {
+            thread: Some(thread),
+            function,
+            generation,
+            recorded,
+            depth: 0,
+            correlation,
+            ancestor: 0,
+            start: 0,
+        };
+        if recorded {
+            scope.start_recording(thread, sys::stamp(Clock::Tsc));
+        }
+        scope
+    }
+
+    #[inline(always)]
+    fn idle(function: &'static Function) -> Self {
+        Self {
             thread: None,
             function,
             generation: OFF,
@@ -39,7 +86,12 @@ impl Scope {
             correlation: 0,
             ancestor: 0,
             start: 0,
-        };
+        }
+    }
+
+    #[inline(never)]
+    fn enter_any(function: &'static Function, stream: u64) -> Self {
+        let mut scope = Self::idle(function);
         let Some(thread) = recording() else {
             return scope;
         };
@@ -68,20 +120,19 @@ impl Scope {
             thread.note_stack(function, scope.correlation, scope.recorded);
         }
         if scope.recorded {
-            scope.depth = thread.depth.replace(thread.depth.get().saturating_add(1));
-            scope.start = thread.stamp();
-            thread.with_link(None, |_, link| {
-                let header = Header::new(0, 0, function.id, thread.tid.get());
-                link.running.enter(
-                    scope.depth,
-                    header,
-                    scope.correlation,
-                    scope.ancestor,
-                    scope.start,
-                );
-            });
+            scope.start_recording(thread, thread.stamp());
         }
         scope
+    }
+
+    #[inline(always)]
+    fn start_recording(&mut self, thread: &Thread, start: u64) {
+        self.depth = thread.depth.replace(thread.depth.get().saturating_add(1));
+        self.start = start;
+        thread.with_link(None, |_, link| {
+            let header = Header::new(0, 0, self.function.id, thread.tid.get());
+            (link.running).enter(self.depth, header, self.correlation, self.ancestor, start);
+        });
     }
 
     pub fn is_recorded(&self) -> bool {
@@ -110,6 +161,44 @@ impl Scope {
         self.leave(Some(values));
     }
 
+    /// As [`Scope::enter`] is to [`Scope::enter_any`].
+    #[inline(never)]
+    fn finish(&mut self, thread: &Thread) {
+        if self.ancestor != 0
+            || self.function.waits
+            || thread.generation.get() != self.generation
+            || thread.clock.get() != Clock::Tsc
+        {
+            return self.finish_any();
+        }
+        if self.recorded {
+            let call = message::Call {
+                correlation: self.correlation,
+                start: self.start,
+                end: sys::stamp(Clock::Tsc),
+            };
+            let message = call.encode::<4>(self.function.id, thread.tid.get());
+            let written = thread.with_link(
+                None,
+                #[inline(always)]
+                |_, link| {
+                    (thread.push_quickly(link.ring, &message))
+                        .then(|| link.running.leave(self.depth))
+                },
+            );
+            if written.flatten().is_none() {
+                return self.finish_any();
+            }
+            thread.depth.set(self.depth);
+        }
+        thread.outer.set(None);
+    }
+
+    #[inline(never)]
+    fn finish_any(&mut self) {
+        self.leave(None);
+    }
+
     #[inline(always)]
     fn leave(&mut self, values: Option<&[u64]>) {
         let Some(thread) = self
@@ -131,24 +220,28 @@ impl Scope {
             };
             let (function, tid) = (self.function.id, thread.tid.get());
             thread.depth.set(self.depth);
-            thread.with_link(Some(Lost::Calls), |session, link| {
-                let loss = Some(Lost::Calls);
-                match values {
-                    None if self.ancestor == 0 => {
-                        thread.push(session, link, &call.encode::<4>(function, tid), loss)
-                    }
-                    None => thread.push(session, link, &inner.encode::<5>(function, tid), loss),
-                    Some(values) => {
-                        let message = message::Long::new(
-                            message::CallWithValues { inner }.encode::<5>(function, tid),
-                            values,
-                            &[],
-                        );
-                        thread.push(session, link, &message, loss)
-                    }
-                };
-                link.running.leave(self.depth);
-            });
+            thread.with_link(
+                Some(Lost::Calls),
+                #[inline(always)]
+                |session, link| {
+                    let loss = Some(Lost::Calls);
+                    match values {
+                        None if self.ancestor == 0 => {
+                            thread.push(session, link, &call.encode::<4>(function, tid), loss)
+                        }
+                        None => thread.push(session, link, &inner.encode::<5>(function, tid), loss),
+                        Some(values) => {
+                            let message = message::Long::new(
+                                message::CallWithValues { inner }.encode::<5>(function, tid),
+                                values,
+                                &[],
+                            );
+                            thread.push(session, link, &message, loss)
+                        }
+                    };
+                    link.running.leave(self.depth);
+                },
+            );
         }
         if self.ancestor == 0 {
             thread.outer.set(None);
@@ -162,8 +255,10 @@ impl Scope {
 }
 
 impl Drop for Scope {
-    #[inline(never)]
+    #[inline(always)]
     fn drop(&mut self) {
-        self.leave(None);
+        if let Some(thread) = self.thread {
+            self.finish(thread);
+        }
     }
 }

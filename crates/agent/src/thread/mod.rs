@@ -6,6 +6,8 @@
 #![allow(unsafe_code)]
 
 mod call;
+mod local;
+mod output;
 mod span;
 mod stack;
 
@@ -17,13 +19,13 @@ use std::sync::atomic::{AtomicBool, AtomicU32, compiler_fence};
 use std::time::{Duration, Instant};
 
 use wavetap_wire::message::{self, Body, Header, Work};
-use wavetap_wire::{Clock, Lost, Producer, Push, RINGS, Ring, Running, Sources, Words};
+use wavetap_wire::{Clock, Lost, Producer, RINGS, Ring, Running, Sources, Words};
 
 pub use self::call::{Scope, traced};
 pub use self::span::{OpenSpan, Span};
 use crate::api::Function;
 use crate::process::{self, Generation, OFF};
-use crate::session::{FULL_RING_PAUSE, Session};
+use crate::session::Session;
 use crate::{service, sys};
 
 /// Correlation ids are taken in blocks, so that threads do not contend for the counter.
@@ -82,7 +84,9 @@ pub struct Thread {
     span: Cell<u64>,
     /// `None` if every ring is taken.
     link: Cell<Option<Link>>,
-    producer: Cell<Option<Producer>>,
+    producer: Cell<Producer>,
+    /// The position up to which the ring has its pages.
+    mapped: Cell<u64>,
 }
 
 /// The outermost call in progress. GPU work is put down to it.
@@ -123,6 +127,13 @@ struct Link {
 
 #[inline(always)]
 fn this_thread() -> &'static Thread {
+    let shortcut = local::shortcut();
+    shortcut.get().unwrap_or_else(|| find_this_thread(shortcut))
+}
+
+#[cold]
+#[inline(never)]
+fn find_this_thread(shortcut: &Cell<Option<&'static Thread>>) -> &'static Thread {
     thread_local! {
         static THREAD: Thread = const {
             Thread {
@@ -134,12 +145,15 @@ fn this_thread() -> &'static Thread {
                 end_of_ids: Cell::new(0),
                 outer: Cell::new(None), depth: Cell::new(0), span: Cell::new(0),
                 link: Cell::new(None),
-                producer: Cell::new(None),
+                producer: Cell::new(Producer::NOWHERE),
+                mapped: Cell::new(0),
             }
         };
     }
     // SAFETY: the value has no destructor, so it lasts as long as the only thread that can use it.
-    unsafe { &*THREAD.with(ptr::from_ref) }
+    let thread = unsafe { &*THREAD.with(ptr::from_ref) };
+    shortcut.set(Some(thread));
+    thread
 }
 
 impl Thread {
@@ -201,10 +215,12 @@ impl Thread {
             stack,
             ..self.work()
         };
-        self.outer.set(self.outer.get().map(|outer| Outer {
-            submitted: work.ordinal,
-            ..outer
-        }));
+        if let Some(outer) = self.outer.get() {
+            self.outer.set(Some(Outer {
+                submitted: work.ordinal,
+                ..outer
+            }));
+        }
         work
     }
 
@@ -296,63 +312,6 @@ impl Thread {
     }
 
     #[inline(always)]
-    fn push(
-        &self,
-        session: &Session,
-        link: &Link,
-        message: &impl Words,
-        loss: Option<Lost>,
-    ) -> bool {
-        match self.try_push(link.ring, message) {
-            Push::Done => true,
-            outcome => self.push_slowly(session, link.ring, message, loss, outcome),
-        }
-    }
-
-    #[inline(always)]
-    fn try_push(&self, ring: Ring<'_>, message: &impl Words) -> Push {
-        let Some(mut producer) = self.producer.get() else {
-            return Push::Full;
-        };
-        let outcome = producer.push(ring, message);
-        self.producer.set(Some(producer));
-        outcome
-    }
-
-    #[cold]
-    fn push_slowly(
-        &self,
-        session: &Session,
-        ring: Ring<'_>,
-        message: &impl Words,
-        loss: Option<Lost>,
-        mut outcome: Push,
-    ) -> bool {
-        let control = session.channel.control();
-        sys::keeping_errno(|| {
-            if outcome == Push::Filling {
-                control.recorder_bell.ring();
-            }
-            while outcome == Push::Full
-                && session.settings.wait_when_full
-                && !control.recorder.is_broken()
-            {
-                control.recorder_bell.ring();
-                std::thread::sleep(FULL_RING_PAUSE);
-                outcome = self.try_push(ring, message);
-            }
-        });
-        if outcome == Push::Full {
-            loss.inspect(|&loss| session.lose(loss, 1));
-            if control.recorder.is_broken() {
-                // A process that has not started the GPU has no agent thread to notice.
-                process::set_generation(OFF);
-            }
-        }
-        outcome != Push::Full
-    }
-
-    #[inline(always)]
     fn new_correlation(&self) -> u64 {
         if self.next_id.get() == self.end_of_ids.get() {
             self.take_ids();
@@ -397,7 +356,8 @@ impl Thread {
                 // SAFETY: what comes of it is used only while the session is known to be alive. See `Link`.
                 let channel = unsafe { &*ptr::from_ref(&session.channel) };
                 let ring = channel.ring(index);
-                self.producer.set(Some(Producer::resume(ring)));
+                self.producer.set(Producer::resume(ring));
+                self.mapped.set(0);
                 let name = message::Thread {
                     tid: self.tid.get().into(),
                 }

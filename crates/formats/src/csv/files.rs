@@ -11,7 +11,9 @@ use wavetap_trace::ProcessKey;
 use crate::ExportError;
 
 /// The most that all files together hold back.
-const BUFFER_BYTES: usize = 1 << 20;
+const BUFFER_BYTES: usize = 1 << 18;
+/// With more files than this, each gives its memory back after a write.
+const FEW_FILES: usize = 16;
 
 /// A kind of file, named `<prefix>_<subject>_<form>.csv`.
 #[derive(Clone, Copy)]
@@ -46,13 +48,15 @@ impl Row<'_> {
         texts.into_iter().fold(self, Self::text)
     }
 
+    #[inline]
     pub fn number(&mut self, number: impl Into<u64>) -> &mut Self {
         self.bare(itoa::Buffer::new().format(number.into()))
     }
 
-    /// A number that is already spelled out.
-    pub fn bare(&mut self, number: &str) -> &mut Self {
-        self.0.extend_from_slice(number.as_bytes());
+    /// A number, or a run of cells, that is already spelled out.
+    #[inline]
+    pub fn bare(&mut self, cells: &(impl AsRef<[u8]> + ?Sized)) -> &mut Self {
+        self.0.extend_from_slice(cells.as_ref());
         self.0.push(b',');
         self
     }
@@ -67,7 +71,8 @@ impl Row<'_> {
 pub struct Files<'a> {
     folder: &'a Path,
     prefixes: &'a BTreeMap<ProcessKey, String>,
-    files: BTreeMap<(ProcessKey, &'static str, &'static str), (PathBuf, Vec<u8>)>,
+    indexes: BTreeMap<(ProcessKey, &'static str, &'static str), usize>,
+    files: Vec<(PathBuf, Vec<u8>)>,
     buffered: usize,
 }
 
@@ -76,7 +81,8 @@ impl<'a> Files<'a> {
         Self {
             folder,
             prefixes,
-            files: BTreeMap::new(),
+            indexes: BTreeMap::new(),
+            files: Vec::new(),
             buffered: 0,
         }
     }
@@ -88,16 +94,28 @@ impl<'a> Files<'a> {
         table: Table,
         cells: impl FnOnce(&mut Row),
     ) -> Result<(), ExportError> {
+        match self.open(process, table)? {
+            Some(file) => self.add_row_to(file, cells),
+            None => Ok(()),
+        }
+    }
+
+    /// The number of a file, which must then get a row.
+    pub fn open(
+        &mut self,
+        process: ProcessKey,
+        table: Table,
+    ) -> Result<Option<usize>, ExportError> {
         let Some(prefix) = self.prefixes.get(&process) else {
-            return Ok(());
+            return Ok(None);
         };
         let Table {
             subject,
             form,
             header,
         } = table;
-        let (_, buffer) = match self.files.entry((process, subject, form)) {
-            Entry::Occupied(file) => file.into_mut(),
+        Ok(Some(match self.indexes.entry((process, subject, form)) {
+            Entry::Occupied(file) => *file.get(),
             Entry::Vacant(file) => {
                 let path = self.folder.join(format!("{prefix}_{subject}_{form}.csv"));
                 let mut line = Vec::new();
@@ -105,10 +123,19 @@ impl<'a> Files<'a> {
                     row.texts(header.into_iter().flat_map(str::split_whitespace));
                 });
                 std::fs::write(&path, line).map_err(ExportError::writing(&path))?;
-                file.insert((path, Vec::new()))
+                self.files.push((path, Vec::new()));
+                *file.insert(self.files.len() - 1)
             }
-        };
-        self.buffered += put_line(buffer, cells);
+        }))
+    }
+
+    #[inline]
+    pub fn add_row_to(
+        &mut self,
+        file: usize,
+        cells: impl FnOnce(&mut Row),
+    ) -> Result<(), ExportError> {
+        self.buffered += put_line(&mut self.files[file].1, cells);
         if self.buffered >= BUFFER_BYTES {
             self.flush()?;
         }
@@ -117,19 +144,25 @@ impl<'a> Files<'a> {
 
     pub fn finish(mut self) -> Result<Vec<PathBuf>, ExportError> {
         self.flush()?;
-        Ok(self.files.into_values().map(|(path, _)| path).collect())
+        Ok(self
+            .indexes
+            .values()
+            .map(|&file| self.files[file].0.clone())
+            .collect())
     }
 
     fn flush(&mut self) -> Result<(), ExportError> {
-        for (path, buffer) in self
-            .files
-            .values_mut()
-            .filter(|(_, buffer)| !buffer.is_empty())
-        {
-            let rows = std::mem::take(buffer);
+        let kept = if self.files.len() > FEW_FILES {
+            0
+        } else {
+            usize::MAX
+        };
+        for (path, rows) in self.files.iter_mut().filter(|(_, rows)| !rows.is_empty()) {
             let file = File::options().append(true).open(&path);
-            file.and_then(|mut file| file.write_all(&rows))
+            file.and_then(|mut file| file.write_all(rows))
                 .map_err(ExportError::writing(path))?;
+            rows.clear();
+            rows.shrink_to(kept);
         }
         self.buffered = 0;
         Ok(())
@@ -137,6 +170,7 @@ impl<'a> Files<'a> {
 }
 
 /// Returns the line's length.
+#[inline]
 pub fn put_line(buffer: &mut Vec<u8>, cells: impl FnOnce(&mut Row)) -> usize {
     let start = buffer.len();
     cells(&mut Row(buffer));

@@ -7,9 +7,9 @@ pub(crate) mod tables;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use wavetap_trace::ProcessKey;
+use wavetap_trace::{ProbeResults, ProcessKey};
 
-use self::files::Files;
+use self::files::{Files, put_line};
 use crate::stats::{self, Stats};
 use crate::view::{Detail, View};
 use crate::{ExportError, ExportOptions, Source};
@@ -24,14 +24,7 @@ pub fn write(
     let view = View::new(source, options);
     let prefixes = prefixes(source, prefix);
     let mut files = Files::new(folder, &prefixes);
-    view.each_event(|event| {
-        if let (Detail::Dispatch(dispatch), Some(result)) = (event.detail, event.probe) {
-            probes::add_rows(&mut files, &view, event, dispatch, result)?;
-        }
-        files.add_row(event.process, tables::trace(event.kind.domain), |row| {
-            tables::event_row(row, &view, event)
-        })
-    })?;
+    add_events(&view, &mut files)?;
     let mut agents: Vec<_> = view.definitions.agents().collect();
     agents.sort_by_key(|agent| agent.node);
     for agent in agents {
@@ -55,6 +48,48 @@ pub fn write(
         }
     }
     files.finish()
+}
+
+/// Most rows are calls, and those of one thread and function begin alike.
+fn add_events(view: &View, files: &mut Files) -> Result<(), ExportError> {
+    const STARTS: usize = 1024;
+    let mut starts = vec![(None, 0, Vec::new()); STARTS];
+    let mut results = ProbeResults::default();
+    for record in view.source.records()? {
+        let record = record?;
+        let Some((call, _)) = record.as_call() else {
+            let result = results.add(&record);
+            if let Some(event) = view.event(&record) {
+                if let (Detail::Dispatch(dispatch), Some(result)) = (event.detail, &result) {
+                    probes::add_rows(files, view, &event, dispatch, result)?;
+                }
+                let table = tables::trace(event.kind.domain);
+                files.add_row(event.process, table, |row| {
+                    tables::event_row(row, view, &event)
+                })?;
+            }
+            continue;
+        };
+        let wanted = Some((call.process, call.tid, call.function));
+        let (key, file, start) =
+            &mut starts[(call.tid as usize * 61 + call.function.0 as usize) % STARTS];
+        if *key != wanted {
+            let Some(event) = view.event(&record) else {
+                continue;
+            };
+            let Some(opened) = files.open(call.process, tables::trace(event.kind.domain))? else {
+                continue;
+            };
+            (*key, *file, *start) = (wanted, opened, Vec::new());
+            put_line(start, |row| tables::host_start(row, view, &event));
+            start.pop();
+        }
+        files.add_row_to(*file, |row| {
+            row.bare(start)
+                .numbers([call.correlation, call.start, call.end.max(call.start)]);
+        })?;
+    }
+    Ok(())
 }
 
 /// What the names of each process's files begin with. Only a process with events has files. If there

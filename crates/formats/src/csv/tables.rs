@@ -41,18 +41,25 @@ pub fn trace(domain: Domain) -> Table {
     }
 }
 
+/// The cells of a call or span that come before its id and times.
+pub fn host_start(row: &mut Row, view: &View, event: &Event) {
+    row.texts([event.kind.name, &event.name])
+        .numbers([view.pid(event.process), event.tid]);
+}
+
 pub fn event_row(row: &mut Row, view: &View, event: &Event) {
     let label = |agent: AgentId| {
         let (word, index) = view.agent_index(event.process, agent);
         format!("{word} {index}")
     };
     let correlation_and_times = [event.correlation, event.start, event.end];
-    row.text(event.kind.name);
+    if let Detail::Host(..) = event.detail {
+        host_start(row, view, event);
+    } else {
+        row.text(event.kind.name);
+    }
     match event.detail {
-        Detail::Host(..) => row
-            .text(&event.name)
-            .numbers([view.pid(event.process), event.tid])
-            .numbers(correlation_and_times),
+        Detail::Host(..) => row.numbers(correlation_and_times),
         Detail::Dispatch(dispatch) => row
             .text(&label(dispatch.agent))
             .numbers([dispatch.queue, dispatch.origin.stream, event.tid])

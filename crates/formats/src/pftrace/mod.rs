@@ -2,6 +2,7 @@
 
 mod packets;
 mod proto;
+mod wire;
 
 use std::path::{Path, PathBuf};
 

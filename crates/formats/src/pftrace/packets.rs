@@ -8,9 +8,10 @@ use foldhash::fast::RandomState;
 use prost::Message;
 
 use super::proto::{
-    self, CounterDescriptor, DebugAnnotation, InternedData, InternedName, ProcessDescriptor,
-    ThreadDescriptor, TracePacket, TrackDescriptor, TrackEvent,
+    self, CounterDescriptor, InternedData, InternedName, ProcessDescriptor, ThreadDescriptor,
+    TrackDescriptor, annotation, event, packet,
 };
+use super::wire::Fields;
 use crate::timeline::canvas::{Begin, Canvas, Track, TrackKind, Value};
 
 const BUFFER_BYTES: usize = 1 << 18;
@@ -19,58 +20,86 @@ const NAME_BYTES: usize = 16 << 20;
 
 pub struct Packets {
     file: File,
-    buffer: Vec<u8>,
-    started: bool,
+    buffer: Fields,
     tracks: u64,
     categories: Names,
     slice_names: Names,
     annotation_names: Names,
     /// For the next slice that begins.
-    annotations: Vec<DebugAnnotation>,
+    annotations: Fields,
 }
 
 impl Packets {
     pub fn new(file: File) -> io::Result<Self> {
         let mut packets = Self {
             file,
-            buffer: Vec::new(),
-            started: false,
+            buffer: Fields::default(),
             tracks: 0,
             categories: Names::default(),
             slice_names: Names::default(),
             annotation_names: Names::default(),
-            annotations: Vec::new(),
+            annotations: Fields::default(),
         };
-        packets.put(TracePacket::default())?;
+        put(
+            &mut packets.buffer,
+            proto::INCREMENTAL_STATE_CLEARED,
+            |_| {},
+        );
         Ok(packets)
     }
 
     fn flush(&mut self) -> io::Result<()> {
-        self.file.write_all(&self.buffer)?;
+        self.file.write_all(self.buffer.as_bytes())?;
         self.buffer.clear();
         Ok(())
     }
 
-    fn put_event(&mut self, time: u64, event: TrackEvent) -> io::Result<()> {
-        self.put(TracePacket {
-            timestamp: Some(time),
-            track_event: Some(event),
-            ..TracePacket::default()
-        })
+    #[inline(always)]
+    fn put_event(
+        &mut self,
+        time: u64,
+        kind: u64,
+        track: Track,
+        more: impl FnOnce(&mut Fields),
+    ) -> io::Result<()> {
+        put(&mut self.buffer, proto::NEEDS_INCREMENTAL_STATE, |packet| {
+            put_event(packet, time, kind, track, more)
+        });
+        self.flush_if_full()
     }
 
-    fn put(&mut self, mut packet: TracePacket) -> io::Result<()> {
-        packet.trusted_packet_sequence_id = 1;
-        packet.sequence_flags = match std::mem::replace(&mut self.started, true) {
-            false => proto::INCREMENTAL_STATE_CLEARED,
-            true => proto::NEEDS_INCREMENTAL_STATE,
-        };
-        proto::Trace { packet }.encode(&mut self.buffer)?;
-        if self.buffer.len() >= BUFFER_BYTES {
+    #[inline(always)]
+    fn flush_if_full(&mut self) -> io::Result<()> {
+        if self.buffer.as_bytes().len() >= BUFFER_BYTES {
             self.flush()?;
         }
         Ok(())
     }
+}
+
+#[inline(always)]
+fn put(file: &mut Fields, flags: u64, fill: impl FnOnce(&mut Fields)) {
+    file.message(proto::PACKET, |fields| {
+        fields.number(packet::SEQUENCE, 1);
+        fields.number(packet::FLAGS, flags);
+        fill(fields);
+    });
+}
+
+#[inline(always)]
+fn put_event(
+    fields: &mut Fields,
+    time: u64,
+    kind: u64,
+    track: Track,
+    more: impl FnOnce(&mut Fields),
+) {
+    fields.number(packet::TIMESTAMP, time);
+    fields.message(packet::EVENT, |fields| {
+        fields.number(event::TYPE, kind);
+        fields.number(event::TRACK, track.0);
+        more(fields);
+    });
 }
 
 impl Canvas for Packets {
@@ -116,74 +145,81 @@ impl Canvas for Packets {
                 });
             }
         }
-        self.put(TracePacket {
-            track_descriptor: Some(track),
-            ..TracePacket::default()
-        })?;
+        put(&mut self.buffer, proto::NEEDS_INCREMENTAL_STATE, |fields| {
+            fields.bytes(packet::TRACK, &track.encode_to_vec())
+        });
+        self.flush_if_full()?;
         Ok(Track(self.tracks))
     }
 
     fn annotate(&mut self, name: &str, value: Value) {
-        let (uint_value, string_value) = match value {
-            Value::Number(number) => (Some(number), None),
-            Value::Text(text) => (None, Some(text.into())),
-        };
-        let name_iid = self.annotation_names.id(name);
-        self.annotations.push(DebugAnnotation {
-            name_iid,
-            uint_value,
-            string_value,
+        let name = self.annotation_names.id(name);
+        self.annotations.message(event::ANNOTATION, |fields| {
+            fields.number(annotation::NAME_IID, name);
+            match value {
+                Value::Number(number) => fields.number(annotation::NUMBER, number),
+                Value::Text(text) => fields.bytes(annotation::TEXT, text.as_bytes()),
+            }
         });
     }
 
     fn begin(&mut self, slice: Begin) -> io::Result<()> {
         let names = &mut self.slice_names;
         let interned = names.bytes < NAME_BYTES || names.ids.contains_key(slice.name);
-        let event = TrackEvent {
-            r#type: proto::SLICE_BEGIN,
-            track_uuid: slice.track.0,
-            category_iid: self.categories.id(slice.category),
-            name_iid: if interned { names.id(slice.name) } else { 0 },
-            name: (!interned).then(|| slice.name.into()),
-            counter_value: None,
-            debug_annotations: self.annotations.split_off(0),
-            flow_ids: slice.arrows_out.collect(),
-            terminating_flow_id: slice.arrow_in,
-        };
-        let new = InternedData {
-            event_categories: std::mem::take(&mut self.categories.unsent),
-            event_names: std::mem::take(&mut self.slice_names.unsent),
-            debug_annotation_names: std::mem::take(&mut self.annotation_names.unsent),
-        };
-        self.put(TracePacket {
-            timestamp: Some(slice.time),
-            track_event: Some(event),
-            interned_data: (new.encoded_len() > 0).then_some(new),
-            ..TracePacket::default()
-        })
+        let name = if interned { names.id(slice.name) } else { 0 };
+        let category = self.categories.id(slice.category);
+        let tables = [
+            &mut self.categories,
+            &mut self.slice_names,
+            &mut self.annotation_names,
+        ];
+        let has_new = tables.iter().any(|names| !names.unsent.is_empty());
+        let new = has_new.then(|| {
+            let [event_categories, event_names, debug_annotation_names] =
+                tables.map(|names| std::mem::take(&mut names.unsent));
+            InternedData {
+                event_categories,
+                event_names,
+                debug_annotation_names,
+            }
+            .encode_to_vec()
+        });
+        put(&mut self.buffer, proto::NEEDS_INCREMENTAL_STATE, |fields| {
+            put_event(
+                fields,
+                slice.time,
+                proto::SLICE_BEGIN,
+                slice.track,
+                |fields| {
+                    fields.number(event::CATEGORY_IID, category);
+                    match interned {
+                        true => fields.number(event::NAME_IID, name),
+                        false => fields.bytes(event::NAME, slice.name.as_bytes()),
+                    }
+                    fields.append(self.annotations.as_bytes());
+                    slice
+                        .arrows_out
+                        .for_each(|arrow| fields.fixed(event::FLOW, arrow));
+                    if slice.arrow_in != 0 {
+                        fields.fixed(event::TERMINATING_FLOW, slice.arrow_in);
+                    }
+                },
+            );
+            new.inspect(|new| fields.bytes(packet::INTERNED_DATA, new));
+        });
+        self.annotations.clear();
+        self.flush_if_full()
     }
 
     fn end(&mut self, track: Track, time: u64) -> io::Result<()> {
-        self.put_event(
-            time,
-            TrackEvent {
-                r#type: proto::SLICE_END,
-                track_uuid: track.0,
-                ..TrackEvent::default()
-            },
-        )
+        self.put_event(time, proto::SLICE_END, track, |_| {})
     }
 
     fn count(&mut self, track: Track, time: u64, value: u64) -> io::Result<()> {
-        self.put_event(
-            time,
-            TrackEvent {
-                r#type: proto::COUNTER,
-                track_uuid: track.0,
-                counter_value: Some(value.try_into().unwrap_or(i64::MAX)),
-                ..TrackEvent::default()
-            },
-        )
+        let value = value.min(i64::MAX as u64);
+        self.put_event(time, proto::COUNTER, track, |fields| {
+            fields.number(event::COUNTER_VALUE, value)
+        })
     }
 
     fn finish(&mut self) -> io::Result<()> {
@@ -197,10 +233,26 @@ struct Names {
     ids: HashMap<String, u64, RandomState>,
     unsent: Vec<InternedName>,
     bytes: usize,
+    /// The short names that were used last, by their keys.
+    recent: [([u64; 2], u64); 32],
 }
 
 impl Names {
+    #[inline(always)]
     fn id(&mut self, name: &str) -> u64 {
+        let Some(key) = key_of(name.as_bytes()) else {
+            return self.look_up(name);
+        };
+        let place =
+            ((key[0] ^ key[1].rotate_left(29)).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 59) as usize;
+        if self.recent[place].0 != key {
+            self.recent[place] = (key, self.look_up(name));
+        }
+        self.recent[place].1
+    }
+
+    #[inline(never)]
+    fn look_up(&mut self, name: &str) -> u64 {
         if let Some(&iid) = self.ids.get(name) {
             return iid;
         }
@@ -212,5 +264,31 @@ impl Names {
             name: name.into(),
         });
         iid
+    }
+}
+
+/// All the bytes of a name of 2 to 15, and its length.
+#[inline(always)]
+fn key_of(name: &[u8]) -> Option<[u64; 2]> {
+    #[inline(always)]
+    fn ends<const N: usize>(name: &[u8]) -> Option<[u64; 2]> {
+        #[inline(always)]
+        fn word<const N: usize>(bytes: &[u8; N]) -> u64 {
+            u64::from_le_bytes(std::array::from_fn(|index| {
+                if index < N { bytes[index] } else { 0 }
+            }))
+        }
+        let (first, last) = (
+            word::<N>(name.first_chunk()?),
+            word::<N>(name.last_chunk()?),
+        );
+        // The ends overlap, so the lowest byte of the last is in the first too.
+        Some([first, last & !0xff | name.len() as u64])
+    }
+    match name.len() {
+        2..4 => ends::<2>(name),
+        4..8 => ends::<4>(name),
+        8..16 => ends::<8>(name),
+        _ => None,
     }
 }

@@ -2,32 +2,22 @@
 
 use prost::Message;
 
-/// A file is a sequence of these, each with one packet.
-#[derive(Message)]
-pub struct Trace {
-    #[prost(message, required, tag = "1")]
-    pub packet: TracePacket,
-}
+/// A file is a sequence of fields with this tag.
+pub const PACKET: u64 = 1;
 
-pub const INCREMENTAL_STATE_CLEARED: u32 = 1;
-pub const NEEDS_INCREMENTAL_STATE: u32 = 2;
-
-#[derive(Message)]
-pub struct TracePacket {
+/// The tags of `TracePacket`.
+pub mod packet {
     /// On `CLOCK_BOOTTIME`, which is Perfetto's default too.
-    #[prost(uint64, optional, tag = "8")]
-    pub timestamp: Option<u64>,
-    #[prost(uint32, tag = "10")]
-    pub trusted_packet_sequence_id: u32,
-    #[prost(message, optional, tag = "11")]
-    pub track_event: Option<TrackEvent>,
-    #[prost(message, optional, tag = "12")]
-    pub interned_data: Option<InternedData>,
-    #[prost(uint32, tag = "13")]
-    pub sequence_flags: u32,
-    #[prost(message, optional, tag = "60")]
-    pub track_descriptor: Option<TrackDescriptor>,
+    pub const TIMESTAMP: u64 = 8;
+    pub const SEQUENCE: u64 = 10;
+    pub const EVENT: u64 = 11;
+    pub const INTERNED_DATA: u64 = 12;
+    pub const FLAGS: u64 = 13;
+    pub const TRACK: u64 = 60;
 }
+
+pub const INCREMENTAL_STATE_CLEARED: u64 = 1;
+pub const NEEDS_INCREMENTAL_STATE: u64 = 2;
 
 #[derive(Message)]
 pub struct TrackDescriptor {
@@ -75,42 +65,28 @@ pub struct ThreadDescriptor {
     pub thread_name: String,
 }
 
-pub const SLICE_BEGIN: u32 = 1;
-pub const SLICE_END: u32 = 2;
-pub const COUNTER: u32 = 4;
+pub const SLICE_BEGIN: u64 = 1;
+pub const SLICE_END: u64 = 2;
+pub const COUNTER: u64 = 4;
 
-#[derive(Message)]
-pub struct TrackEvent {
-    /// A repeated field, of which we write one.
-    #[prost(uint64, tag = "3")]
-    pub category_iid: u64,
-    #[prost(message, repeated, tag = "4")]
-    pub debug_annotations: Vec<DebugAnnotation>,
-    #[prost(uint32, tag = "9")]
-    pub r#type: u32,
-    #[prost(uint64, tag = "10")]
-    pub name_iid: u64,
-    #[prost(uint64, tag = "11")]
-    pub track_uuid: u64,
-    #[prost(string, optional, tag = "23")]
-    pub name: Option<String>,
-    #[prost(int64, optional, tag = "30")]
-    pub counter_value: Option<i64>,
-    #[prost(fixed64, repeated, packed = "false", tag = "47")]
-    pub flow_ids: Vec<u64>,
-    /// A repeated field, of which we write at most one.
-    #[prost(fixed64, tag = "48")]
-    pub terminating_flow_id: u64,
+/// The tags of `TrackEvent`.
+pub mod event {
+    pub const CATEGORY_IID: u64 = 3;
+    pub const ANNOTATION: u64 = 4;
+    pub const TYPE: u64 = 9;
+    pub const NAME_IID: u64 = 10;
+    pub const TRACK: u64 = 11;
+    pub const NAME: u64 = 23;
+    pub const COUNTER_VALUE: u64 = 30;
+    pub const FLOW: u64 = 47;
+    pub const TERMINATING_FLOW: u64 = 48;
 }
 
-#[derive(Message)]
-pub struct DebugAnnotation {
-    #[prost(uint64, tag = "1")]
-    pub name_iid: u64,
-    #[prost(uint64, optional, tag = "3")]
-    pub uint_value: Option<u64>,
-    #[prost(string, optional, tag = "6")]
-    pub string_value: Option<String>,
+/// The tags of `DebugAnnotation`.
+pub mod annotation {
+    pub const NAME_IID: u64 = 1;
+    pub const NUMBER: u64 = 3;
+    pub const TEXT: u64 = 6;
 }
 
 #[derive(Message)]

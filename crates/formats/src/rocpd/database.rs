@@ -8,6 +8,7 @@ use foldhash::fast::RandomState;
 use rusqlite::types::ValueRef;
 use rusqlite::{Connection, OpenFlags, Result, params_from_iter};
 
+use super::batch::Batch;
 use super::schema;
 
 /// The memory for the ids of strings. Beyond it they are forgotten, and looked up again.
@@ -33,6 +34,8 @@ pub struct Database {
     suffix: String,
     /// By table. Every row of a table names the same columns.
     inserts: HashMap<&'static str, String, RandomState>,
+    /// In place of those, if nothing else adds to the tables: a row's id is then known beforehand.
+    batches: Option<HashMap<&'static str, Batch, RandomState>>,
     strings: HashMap<String, i64, RandomState>,
     string_bytes: usize,
 }
@@ -48,7 +51,9 @@ impl Database {
         for row in [["schema_version", "3"], ["uuid", &suffix], ["guid", guid]] {
             connection.execute(&sql, row)?;
         }
-        Self::within(Rc::new(connection), guid, &suffix)
+        let mut database = Self::within(Rc::new(connection), guid, &suffix)?;
+        database.batches = Some(HashMap::default());
+        Ok(database)
     }
 
     /// Adds to tables that exist, and that other processes may share.
@@ -58,6 +63,7 @@ impl Database {
             guid: guid.into(),
             suffix: suffix.into(),
             inserts: HashMap::default(),
+            batches: None,
             strings: HashMap::default(),
             string_bytes: 0,
         };
@@ -65,8 +71,19 @@ impl Database {
         Ok(database)
     }
 
-    /// Returns the row's id.
+    /// Returns the row's id, unless the row gives its own.
     pub fn insert(&mut self, table: &'static str, row: &[(&str, Cell)]) -> Result<i64> {
+        // Strings are looked up in their table.
+        if let Some(batches) = self.batches.as_mut().filter(|_| table != "string") {
+            let name = || format!("rocpd_{table}{}", self.suffix);
+            let batch = batches
+                .entry(table)
+                .or_insert_with(|| Batch::new(&name(), &self.guid, row));
+            if batch.add(row) {
+                batch.flush(&self.connection)?;
+            }
+            return Ok(batch.count);
+        }
         let sql = self.inserts.entry(table).or_insert_with(|| {
             let columns: Vec<_> = row
                 .iter()
@@ -112,6 +129,9 @@ impl Database {
     }
 
     pub fn finish(self) -> Result<()> {
+        for mut batch in self.batches.into_iter().flat_map(HashMap::into_values) {
+            batch.flush(&self.connection)?;
+        }
         self.connection.execute_batch("COMMIT")
     }
 }

@@ -1,5 +1,6 @@
 //! rocprofv3's SQLite databases: one for each process.
 
+mod batch;
 mod database;
 pub mod query;
 mod rows;

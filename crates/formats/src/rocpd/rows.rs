@@ -119,8 +119,9 @@ impl<'a> Rows<'a> {
             notes.extend(span.map(|span| ("message".into(), span.name.as_str().into())));
         }
         let category = self.database.string(event.kind.name)?;
+        let notes = (!notes.is_empty()).then(|| Value::from(notes).to_string());
         let id = insert!(self, "event", category_id: category, stack_id: event.correlation,
-            parent_stack_id: parent, correlation_id: 0u32, extdata: &Value::from(notes).to_string())?;
+            parent_stack_id: parent, correlation_id: 0u32, extdata: notes.as_deref().unwrap_or("{}"))?;
         match event.detail {
             Detail::Host(call, values, _) => self.add_call(event, id, call, values),
             Detail::Dispatch(dispatch) => self.add_dispatch(event, id, dispatch),
@@ -150,7 +151,7 @@ impl<'a> Rows<'a> {
         }
         let name = self
             .database
-            .string(&self.view.definitions.function_name(call.function))?;
+            .string(&self.view.function_name(call.function))?;
         if event.start < event.end {
             return insert!(self, "region", nid: self.nid, pid: self.pid, tid: event.tid,
                 start: event.start, end: event.end, name_id: name, event_id: id);

@@ -149,15 +149,16 @@ fn draw(mut timeline: Timeline, folder: &Path) -> Result<(), Failure> {
     let (mut spans, mut counters) = (Spans::new(folder), Counters::new(folder));
     for (position, record) in (0..).zip(source.records()?) {
         let record = record?;
+        let launch = launches.next_if(|&wanted| wanted == position)?;
+        if let Some((call, values)) = record.as_call() {
+            threads.add(&mut timeline, *call, values, launch)?;
+            continue;
+        }
         let Some(event) = view.event(&record) else {
             continue;
         };
-        let launch = launches.next_if(|&wanted| wanted == position)?;
         counters.add(&event)?;
         match event.detail {
-            Detail::Host(call, values, None) => {
-                threads.add(&mut timeline, *call, values, launch)?
-            }
             Detail::Host(.., Some(span)) => spans.add_span(&event, span, launch)?,
             Detail::Allocation(allocation) => {
                 let agent = allocation
@@ -165,7 +166,7 @@ fn draw(mut timeline: Timeline, folder: &Path) -> Result<(), Failure> {
                     .map(|id| view.agent_index(event.process, id).1);
                 spans.add_allocation(&event, allocation, agent)?;
             }
-            Detail::Dispatch(_) | Detail::Copy(_) => {}
+            Detail::Host(.., None) | Detail::Dispatch(_) | Detail::Copy(_) => {}
         }
     }
     threads.finish(&mut timeline)?;

@@ -98,6 +98,9 @@ impl Thread {
 
     /// Writes the beginnings of all held calls but the first `keep`.
     fn release(&mut self, timeline: &mut Timeline, keep: usize) -> io::Result<()> {
+        if self.held.is_empty() {
+            return Ok(());
+        }
         for (call, values) in self.held.drain(keep..).rev() {
             begin(timeline, self.track, &call, &values, None)?;
         }
@@ -124,7 +127,7 @@ fn begin(
         time: call.start,
         end: call.end.max(call.start),
         category: kind.domain.category(),
-        name: &timeline.view.definitions.function_name(call.function),
+        name: &timeline.view.function_name(call.function),
         arrows_out: launch.map_or(0..0, |launch| launch.first_arrow..launch.end_arrow),
         arrow_in: 0,
     })

@@ -9,8 +9,7 @@ mod spans;
 #[cfg(test)]
 mod tests;
 
-use std::collections::HashMap;
-
+use foldhash::HashMap;
 use wavetap_trace::{self as trace, AgentKind, Origin, ProcessKey, Record, Shape, Timing};
 use wavetap_wire::Corrupt;
 use wavetap_wire::message::{self, Body, Completion, Header, InnerCall, Message, Transfer, Work};
@@ -86,8 +85,8 @@ impl Translator {
         Self {
             key,
             catalogue: Catalogue::new(key),
-            submitted: HashMap::new(),
-            ended: HashMap::new(),
+            submitted: HashMap::default(),
+            ended: HashMap::default(),
             spans: Spans::default(),
             names: Names::default(),
             prober: Prober::default(),
