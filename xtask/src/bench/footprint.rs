@@ -15,7 +15,7 @@ const FLAT_OUT: &str = "--runtime-trace --when-full=drop";
 const SHORT_THREADS: u32 = 5000;
 const IDLE: Duration = Duration::from_secs(1);
 
-pub fn run(bench: &Bench) -> Result<()> {
+pub fn run(bench: &Bench, events: u64) -> Result<()> {
     let tracers = Tracers::new(bench);
     let mut untraced = tracers.start(Tracer::None, true)?;
     let faults = prepare(&mut untraced)?;
@@ -32,7 +32,7 @@ pub fn run(bench: &Bench) -> Result<()> {
         ("attach", Tracer::Attach(FLAT_OUT)),
     ];
     for (name, tracer) in modes {
-        for calls in [10_000_000, 100_000_000] {
+        for calls in [events, 10 * events] {
             let mut run = tracers.start(tracer, true)?;
             prepare(&mut run)?;
             let before = cpu_nanoseconds(run.recorder(), None)?;

@@ -31,7 +31,7 @@ pub struct Options {
     /// Measure this binary, and build none
     #[arg(long, value_name = "PATH")]
     wavetap: Option<PathBuf>,
-    /// How many events `export` and `report` make up
+    /// How many events `export` and `report` make up, and the shorter run of `footprint` makes
     #[arg(long, default_value_t = 10_000_000, value_parser = value_parser!(u64).range(100_000..))]
     export_events: u64,
 }
@@ -82,7 +82,7 @@ pub fn run(options: Options) -> Result<()> {
         match benchmark {
             Benchmark::CallOverhead => overhead::calls(&bench)?,
             Benchmark::LaunchOverhead => overhead::launches(&bench)?,
-            Benchmark::Footprint => footprint::run(&bench)?,
+            Benchmark::Footprint => footprint::run(&bench, options.export_events)?,
             Benchmark::ExportSpeed => export_peers::run(&bench)?,
             Benchmark::Report => report::run(&bench, options.export_events)?,
             Benchmark::Attach => attach::run(&bench)?,
