@@ -65,12 +65,21 @@ impl Sample {
     }
 
     /// Of time on a GPU, which is steady enough for one sample to show a large change.
+    /// A dispatch that a probe slowed counts as the mean of the others.
     pub fn of_gpu(durations: &Durations) -> Self {
         let sample = Self::of_host(durations);
         let assumed = ((sample.total as f64 * SINGLE_ERROR).powi(2), f64::INFINITY);
+        let (variance, freedom) = sample.spread.unwrap_or(assumed);
+        let count = sample.count + durations.totals.probed;
+        let scale = count.max(1) as f64 / sample.count.max(1) as f64;
+        let total = u128::from(sample.total) * u128::from(count) / u128::from(sample.count.max(1));
         Self {
-            spread: sample.spread.or(Some(assumed)),
-            ..sample
+            count,
+            total: total.try_into().unwrap_or(u64::MAX),
+            spread: Some((variance * scale * scale, freedom)),
+            batches: sample
+                .batches
+                .map(|batch| batch * u64::from(count == sample.count)),
         }
     }
 

@@ -35,6 +35,13 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         profile(&args.before, &options)?,
         profile(&args.after, &options)?,
     );
+    ensure!(
+        args.fail_above.is_none()
+            || [&before, &after]
+                .iter()
+                .all(|run| run.summary.all_dispatches().probed == 0),
+        "--fail-above cannot judge a run that probes have slowed\nhelp: record both without --probe and --pmc"
+    );
     let rules = Rules {
         measure: if args.per_call {
             Measure::Mean

@@ -1,11 +1,11 @@
 //! `wavetap instrument`: the rewriting that `--probe` does, on a file.
 
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde::Serialize;
 use wavetap_capture::grammar::read_probe;
 use wavetap_instrument::{Footprint, LaunchPlan, Probe, Refusal, Rewriter, Storage};
@@ -78,6 +78,14 @@ pub fn run(args: Args) -> Result<ExitCode> {
         );
     }
 
+    if let Some(output) = args
+        .output
+        .as_deref()
+        .filter(|path| holds_something_else(path))
+    {
+        bail!("will not replace {output:?}, which is not GPU code\nhelp: give -o another name");
+    }
+
     let (mut outcome, mut objects) = (
         Outcome {
             probe: probe.to_string(),
@@ -102,7 +110,12 @@ pub fn run(args: Args) -> Result<ExitCode> {
             [only] => only.bytes.clone(),
             _ => wavetap_isa::bundle(&objects).into(),
         };
-        write(output, &bytes).with_context(|| format!("cannot write {output:?}"))?;
+        write(output, &bytes).map_err(|error| {
+            anyhow!(
+                "cannot write {output:?}: {}\nhelp: name a file in a folder that you can write in",
+                error.kind()
+            )
+        })?;
     }
 
     let text = if args.json {
@@ -120,6 +133,20 @@ pub fn run(args: Args) -> Result<ExitCode> {
         bail!("no kernel was instrumented, so nothing was written");
     }
     Ok(ExitCode::SUCCESS)
+}
+
+/// Whether it is a file with anything but a code object or a bundle in it.
+fn holds_something_else(path: &Path) -> bool {
+    const AMDGPU: [u8; 2] = [224, 0];
+    let mut start = Vec::new();
+    if path.is_file()
+        && let Ok(file) = std::fs::File::open(path)
+    {
+        let _ = file.take(20).read_to_end(&mut start);
+    }
+    !(start.is_empty()
+        || start.starts_with(b"__CLANG_OFFLOAD")
+        || start.starts_with(b"\x7fELF") && start.ends_with(&AMDGPU))
 }
 
 /// A file appears whole or not at all. A pipe or a device is written to as it is.

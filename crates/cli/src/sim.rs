@@ -120,6 +120,12 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let Some((program, arguments)) = args.command.split_first() else {
         bail!("no program to run\nhelp: name one after `--`");
     };
+    if args.strict.is_some()
+        && let Ok(mode) = Strict::from_str(&program.to_string_lossy(), true)
+    {
+        let mode = name(mode);
+        bail!("{mode:?} would be taken for the program\nhelp: write --strict={mode}");
+    }
     let chaos = args.chaos.map(|seed| match args.chaos_only.as_slice() {
         [] => Chaos::new(seed).adjust(&args.chaos_with, &args.chaos_without),
         only => Chaos::calm(seed).adjust(only, &[]),

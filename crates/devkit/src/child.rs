@@ -54,6 +54,7 @@ impl Child {
     #[track_caller]
     pub fn spawn(mut command: impl BorrowMut<Command>) -> Self {
         let command: &mut Command = command.borrow_mut();
+        sys::hear_the_keyboard();
         command.stdin(Stdio::piped());
         let mut process = match command
             .stdout(Stdio::piped())

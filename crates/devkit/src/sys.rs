@@ -15,3 +15,11 @@ pub(crate) fn kill(pid: u32, signal: i32) -> io::Result<()> {
         _ => Err(io::Error::last_os_error()),
     }
 }
+
+/// A shell starts its background jobs with these signals ignored, and a test's children would inherit that.
+pub fn hear_the_keyboard() {
+    for signal in [libc::SIGINT, libc::SIGQUIT] {
+        // SAFETY: the default action needs no handler, and no test has one for these.
+        unsafe { libc::signal(signal, libc::SIG_DFL) };
+    }
+}

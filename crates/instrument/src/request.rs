@@ -30,7 +30,7 @@ pub enum ProbeError {
     )]
     Unknown { name: String },
     #[error(
-        "the probe {probe} cannot take {option:?}\nhelp: only waves has options, as in waves:trace=0-3,steps=1000"
+        "the probe {probe} cannot take {option:?}\nhelp: only waves has options: trace=FIRST-LAST with the lower number first, and with that steps=N, as in waves:trace=0-3,steps=1000"
     )]
     Option { probe: &'static str, option: String },
     #[error(

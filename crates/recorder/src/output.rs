@@ -42,6 +42,8 @@ pub(crate) struct Output<S> {
     /// Whether any kernel has passed the probes' filters, and any dispatch has had a probe.
     pub any_kernel_chosen: bool,
     pub any_probed: bool,
+    /// How many of the probes have had a turn.
+    pub probes_used: usize,
     processes: u32,
 }
 
@@ -57,6 +59,7 @@ impl<S: Sink> Output<S> {
             probing: None,
             any_kernel_chosen: false,
             any_probed: false,
+            probes_used: 0,
             processes: 0,
         }
     }

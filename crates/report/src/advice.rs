@@ -174,7 +174,11 @@ pub fn unattributed(profile: &Profile) -> Option<String> {
 /// What is no finding, but tells where to look next.
 pub fn remarks(profile: &Profile) -> Vec<String> {
     let mut remarks = Vec::from_iter(collectives(profile));
-    if profile.findings.is_empty() {
+    if profile.summary.all_dispatches().probed > 0 {
+        remarks.push(
+            "Findings about time are not looked for, since probes have slowed this run.".into(),
+        );
+    } else if profile.findings.is_empty() {
         remarks.extend(pauses(profile).into_iter().chain(unchecked(profile)));
     }
     remarks

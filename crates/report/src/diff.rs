@@ -95,6 +95,15 @@ impl Diff {
             }
             warnings.extend(doubts(profile).map(|doubt| format!("{}: {doubt}", names[side])));
         }
+        // A kernel that only ran with a probe has no time to compare.
+        for row in profiles
+            .into_iter()
+            .flat_map(|profile| profile.kernels.rows())
+        {
+            if row.durations.totals.timed == 0 && row.durations.totals.probed > 0 {
+                kernels.remove(&(row.name.clone(), "gpu"));
+            }
+        }
         let [before, after] = profiles.map(|profile| profile.summary.gpus());
         let models = |gpus: &[&wavetap_trace::Agent]| gpus.first().map(|gpu| gpu.product.clone());
         if (models(&before).zip(models(&after))).is_some_and(|(before, after)| before != after) {
@@ -276,9 +285,12 @@ fn doubts(profile: &Profile) -> impl Iterator<Item = String> {
     let lost =
         (summary.losses()).map(|lost| format!("{} {} were lost", count(lost.count), lost.what));
     let dispatches = summary.all_dispatches();
-    let untimed = Some(dispatches.count() - dispatches.timed).filter(|&untimed| untimed > 0);
+    let untimed = Some(dispatches.untimed + dispatches.unfinished).filter(|&untimed| untimed > 0);
     let warnings = profile.warnings.iter().map(ToString::to_string);
-    (warnings.chain(lost))
+    let probed = (dispatches.probed > 0).then(|| {
+        format!("{} dispatches ran with a probe, which slows calls and ranges too; each counts as the mean of its kernel's others, and a kernel with no others is left out", count(dispatches.probed))
+    });
+    (warnings.chain(lost).chain(probed))
         .chain(untimed.map(|untimed| format!("kernels without a time: {}", count(untimed))))
         .chain(
             summary

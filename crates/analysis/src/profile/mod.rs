@@ -163,6 +163,11 @@ fn conclude(intake: Intake, options: &Options) -> Result<Profile, ProfileError> 
     );
     replayed.map_err(ProfileError::Scratch)?;
     timeline.iter_mut().for_each(Timeline::finish);
+    // Probes slow kernels and their launches, which would pass for the program's own problems.
+    let findings = match intake.summary.all_dispatches().probed {
+        0 => findings::conclude(&mut watches),
+        _ => Vec::new(),
+    };
     Ok(Profile {
         stacks: intake.stacks.finish(intake.summary.definitions()),
         summary: intake.summary,
@@ -176,7 +181,7 @@ fn conclude(intake: Intake, options: &Options) -> Result<Profile, ProfileError> 
         window,
         gpus: (gpus.into_iter().zip(meters.into_iter().map(Meter::finish))).collect(),
         gaps: longest.finish(&threads),
-        findings: findings::conclude(&mut watches),
+        findings,
         timeline,
         warnings: Vec::new(),
         job: None,

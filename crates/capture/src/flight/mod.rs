@@ -127,7 +127,7 @@ impl Flight {
         }
         snapshot.notes.extend((self.ignored > 0).then(|| {
             format!(
-                "{} triggers came after --max-snapshots was reached",
+                "triggers after --max-snapshots was reached: {}",
                 self.ignored
             )
         }));

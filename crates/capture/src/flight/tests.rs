@@ -257,7 +257,7 @@ fn slow_kernels_wait_their_turn_and_keep_the_time_before_them() {
     assert!(!run.flight.is_due(run.now) && run.second(|_| {}));
     let notes = [
         "triggered: process 1000 was killed by SIGSEGV",
-        "1 triggers came after --max-snapshots was reached",
+        "triggers after --max-snapshots was reached: 1",
     ];
     assert_eq!(run.snapshot().notes()[..2], notes);
 }

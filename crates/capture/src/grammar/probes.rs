@@ -81,7 +81,7 @@ impl Values {
             .split([' ', '\t', ',']);
         for name in names.filter(|name| !name.is_empty()) {
             let counter = all.iter().find(|counter| counter.name.eq_ignore_ascii_case(name)).ok_or_else(|| {
-                unsupported(format!("cannot honour --pmc: {name:?} does not follow from the counts of instructions, and wavetap does not drive the GPU's counter hardware\nhelp: -L lists the counters that it has; `--probe memory` counts cache lines and bank conflicts"))
+                unsupported(format!("cannot honour --pmc: {name:?} does not follow from the counts of instructions, and wavetap does not drive the GPU's counter hardware\nhelp: -L lists the counters that it has; in a run of its own, `--probe memory` counts cache lines and bank conflicts"))
             })?;
             if chosen.iter().all(|known| known.name != counter.name) {
                 chosen.push(counter.clone());

@@ -1,6 +1,7 @@
 //! `wavetap doctor`: whether this machine can record, attach and export, and what to do if not.
 
 mod hsa;
+mod probes;
 pub mod subject;
 mod trial;
 
@@ -168,6 +169,7 @@ fn trials(runtime: Option<PathBuf>, self_test: bool) -> Findings {
                 ("kernel", alone),
                 ("launched", trial.launched()),
                 ("attached", trial.attached()),
+("probes", trial.probed()),
             ]),
             failure => findings.push(("kernel", failure)),
         },

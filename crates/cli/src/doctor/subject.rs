@@ -21,7 +21,7 @@ pub const KERNEL: &str = "wavetap_self_test";
 pub const DISPATCHES: usize = 32;
 pub const ITEMS: usize = 128;
 /// Every other dispatch loops so many times, and the rest once.
-const STEPS: u32 = 4000;
+pub const STEPS: u32 = 4000;
 
 /// Made by `cargo xtask codegen self-test`: zstd over entries of a name, a NUL, a length and bytes.
 const CODE_OBJECTS: &[u8] = include_bytes!("kernels.zst");

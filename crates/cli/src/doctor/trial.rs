@@ -11,10 +11,11 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use tempfile::TempDir;
 use wavetap_analysis::Summary;
+use wavetap_isa::Target;
 use wavetap_trace::{Dispatch, Reader, Record, Timing, domain};
 
-use super::Finding;
 use super::subject::{DISPATCHES, ITEMS, KERNEL, NAME};
+use super::{Finding, probes};
 use crate::summary::text::duration;
 
 const PATIENCE: Duration = Duration::from_secs(90);
@@ -100,24 +101,63 @@ impl Trial {
         verdict("by the shadow index", run())
     }
 
-    /// The queues are in use before the attach, and again after the detach.
     pub fn attached(&self) -> Finding {
         let run = || {
-            let mut program = Talk::start(&mut self.subject())?;
-            let gpus = program.until("ready ")?.split(' ').count() - 1;
-            program.round()?;
-            let mut attach = self.recording("attach", "attached");
-            // The program is ours, and has only the seccomp filter that we have.
-            attach.args(["--kernel-trace", "--allow-unchecked-seccomp"]);
-            let mut attach = Talk::start(attach.arg(program.child.id().to_string()))?;
-            attach.until("Press Enter")?;
-            let round = program.round()?;
-            attach.finish()?;
-            program.round()?;
-            program.finish()?;
+            let (gpus, round) = self.attach("attached", &["--kernel-trace"])?;
             self.judge("attached", gpus, round)
         };
         verdict("by the gate slot", run())
+    }
+
+    /// Launched and attached. It is no failure that a GPU is not one for which kernels can be rewritten.
+    pub fn probed(&self) -> Finding {
+        let mut other_gpu = None;
+        let mut run = || {
+            let mut program = self.launch("probed", &probes::OPTIONS)?;
+            let ready = program.until("ready ")?;
+            let gpus = Vec::from_iter(ready.split(' ').skip(1));
+            other_gpu = gpus
+                .iter()
+                .find(|gpu| gpu.parse::<Target>().is_err())
+                .map(ToString::to_string);
+            ensure!(other_gpu.is_none());
+            program.round()?;
+            program.finish()?;
+            let launched = probes::judge(&self.trace("probed"), gpus.len())?;
+            self.attach("probed-later", &probes::OPTIONS)?;
+            let count = launched + probes::judge(&self.trace("probed-later"), gpus.len())?;
+            Ok(format!(
+                "{count} of {count} kernels, right results and counts"
+            ))
+        };
+        let outcome = run();
+        match other_gpu {
+            Some(gpu) => Finding::Warning(format!(
+                "not tried: wavetap cannot rewrite kernels for {gpu}"
+            )),
+            None => verdict("launched and attached", outcome),
+        }
+    }
+
+    /// Records one round, and gives the number of GPUs. The queues are in use before the attach,
+    /// and again after the detach.
+    fn attach(&self, name: &str, options: &[&str]) -> Result<(usize, Range<u64>)> {
+        let mut program = Talk::start(&mut self.subject())?;
+        let gpus = program.until("ready ")?.split(' ').count() - 1;
+        program.round()?;
+        let mut attach = self.recording("attach", name);
+        // The program is ours, and has only the seccomp filter that we have.
+        attach.args(options).arg("--allow-unchecked-seccomp");
+        let mut attach = Talk::start(attach.arg(program.child.id().to_string()))?;
+        attach.until("Press Enter")?;
+        let round = program.round()?;
+        attach.finish()?;
+        program.round()?;
+        program.finish().map(|()| (gpus, round))
+    }
+
+    fn trace(&self, name: &str) -> PathBuf {
+        self.folder.path().join(format!("{name}.wavetap"))
     }
 
     fn subject(&self) -> Command {
@@ -142,7 +182,7 @@ impl Trial {
 
     fn read(&self, name: &str) -> Result<(Summary, Vec<Dispatch>)> {
         let (mut summary, mut dispatches) = (Summary::new(), Vec::new());
-        for record in Reader::open(self.folder.path().join(format!("{name}.wavetap")))? {
+        for record in Reader::open(self.trace(name))? {
             let record = record?;
             summary.add(&record);
             if let Record::Dispatch(dispatch) = record {

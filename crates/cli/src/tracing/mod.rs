@@ -11,7 +11,7 @@ pub use options::{Args, join_boolean_values};
 use std::ffi::OsStr;
 
 use wavetap_capture::naming::{Naming, Subject};
-use wavetap_capture::{Outputs, Place, TraceFile, default_prefix};
+use wavetap_capture::{Format, Outputs, Place, TraceFile, default_prefix};
 use wavetap_formats::Source;
 use wavetap_recorder::{Options, Recorder, WhenFull};
 
@@ -30,12 +30,24 @@ impl Args {
     pub fn plan(&self, by_default: WhenFull) -> anyhow::Result<Plan> {
         let prefix = self.prefix.as_deref().unwrap_or_default();
         let options = self.options(by_default);
+        let mut formats = self.formats.clone();
+        let has_counters = options
+            .probing
+            .as_ref()
+            .is_some_and(|probing| !probing.counters.is_empty());
+        if has_counters
+            && !formats
+                .iter()
+                .any(|format| matches!(format, Format::Csv | Format::Json | Format::Rocpd))
+        {
+            formats.push(Format::Csv);
+        }
         Ok(Plan {
             flight: self.flight.settings(&options),
             options,
             naming: Naming::new(&self.folder, prefix, &wavetap_capture::environment())?,
             has_prefix: self.prefix.is_some(),
-            outputs: self.export.outputs(&self.formats)?,
+            outputs: self.export.outputs(&formats)?,
         })
     }
 }

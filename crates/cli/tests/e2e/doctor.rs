@@ -58,6 +58,7 @@ fn the_self_test_passes_on_every_gpu_of_a_machine() {
     assert!(check("tables").starts_with("ok: those of HSA and of HIP "));
     assert!(check("launched").starts_with("ok: by the shadow index: 64 of 64 kernels"));
     assert!(check("attached").starts_with("ok: by the gate slot: 64 of 64 kernels"));
+    assert!(check("probes").starts_with("ok: launched and attached: 128 of 128 kernels"));
     assert_eq!(status, 0);
 
     let recent = recent_toolchain("gfx942");

@@ -410,7 +410,12 @@ fn bad_input_gets_its_cause_and_a_remedy() {
     let before = folder.files_in(".");
     for (arguments, status, cause) in [
         ("report none.wavetap", 1, "no such file"),
-        ("report .", 1, "a folder with no CSV trace"),
+        (
+            "report app_results.pftrace",
+            1,
+            "a folder with no CSV trace",
+        ),
+        ("report .", 1, "table.wavetap\" is not a wavetap trace"),
         ("report table.wavetap", 1, "no header"),
         ("export table.wavetap -f csv -d out", 1, "no header"),
         ("export pipe -f csv", 1, "reads its trace more than once"),

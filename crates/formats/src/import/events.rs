@@ -132,7 +132,10 @@ impl<'a> Events<'a> {
             ..
         } = *dispatch;
         let small = [kernel.0, agent.0, queue, lds, scratch].into_iter();
-        let small = small.chain(dispatch.grid).chain(dispatch.workgroup);
+        let small = small
+            .chain(dispatch.grid)
+            .chain(dispatch.workgroup)
+            .chain([dispatch.probed.into()]);
         let own = Vec::from_iter([dispatch.id].into_iter().chain(small.map(u64::from)));
         self.work(class::DISPATCH, &dispatch.origin, dispatch.timing, &own)
     }
@@ -297,7 +300,7 @@ fn work_record(item: &Item, body: &[u64]) -> Record {
             scratch: small(5),
             grid: [6, 7, 8].map(small),
             workgroup: [9, 10, 11].map(small),
-            probed: false,
+            probed: own[12] != 0,
         }),
         class::COPY => Record::Copy(MemoryCopy {
             origin,

@@ -39,7 +39,7 @@ pub(crate) fn find(folder: &Path) -> Result<Option<Job>, OpenError> {
     }
     let job = Job::of(&paths, |path| Reader::open(path))?;
     let has_csv = files.iter().any(|path| ends_in(path, "csv"));
-    Ok((job.size.is_some() || !has_csv).then_some(job))
+    Ok((job.size.is_some() || paths.len() == 1 || !has_csv).then_some(job))
 }
 
 /// Merges some of the job's files.

@@ -121,6 +121,7 @@ impl Prober {
             }
         } else if let Some(code) = self.library.get(guest.code_object) {
             let probe = probing.probes.get(question.probe as usize).ok_or(Corrupt)?;
+            out.probes_used = out.probes_used.max(question.probe as usize + 1);
             let head = ProbedKernel {
                 process,
                 id: self.twins.len() as u32 + 1,
@@ -418,6 +419,13 @@ fn lose<S: Sink>(process: ProcessKey, count: u64, why: &str, out: &mut Output<S>
 
 /// Says why a recording with probes has no result, unless a count of losses does.
 pub(crate) fn explain_emptiness<S: Sink>(out: &mut Output<S>) {
+    let unused = out
+        .probing
+        .as_ref()
+        .and_then(|probing| probing.probes.get(out.probes_used));
+    if let Some(probe) = unused.filter(|_| out.any_probed) {
+        out.note(None, format!("the probe {probe} and any after it never ran: probes take turns, and no kernel was launched so often\nhelp: record more launches, or give one --probe"));
+    }
     match (out.probing.is_some() && !out.any_probed, out.any_kernel_chosen) {
         (false, _) => {}
         (true, true) => out.note(None, "no dispatch ran to its end with a probe\nhelp: unless a note gives another reason, check --kernel-iteration-range, which counts each kernel's launches from 1"),

@@ -24,7 +24,7 @@ function drawFindings() {
     return element("div", { className: "finding" }, title, element("p", {}, `${finding.message} ${finding.remedy}`));
   });
   const remarks = data.remarks.map((text) => element("p", {}, text));
-  if (report.gpus.length) section("findings", findings.length ? "Findings" : "Findings: none", [], ...findings, ...remarks);
+  if (report.gpus.length) section("findings", findings.length || report.probes.length ? "Findings" : "Findings: none", [], ...findings, ...remarks);
 }
 
 function drawRanks() {

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::fmt::Write;
 
-use super::{Code, Figures, Line, Probed};
+use super::{Code, Figures, Line, Probed, Problem};
 use crate::Document;
 use crate::screen::View;
 use crate::summary::text::{
@@ -20,15 +20,23 @@ pub(crate) fn section(view: &View) -> String {
         overview(probed, view.columns, view.rows) + &hottest(probed, view.columns, view.rows)
     }));
     if !probes.is_empty() {
-        let troubled = others
+        let rest = others
             .iter()
-            .filter(|probed| !probed.problems.is_empty())
-            .count();
+            .flat_map(|probed| probed.problems.iter().map(move |problem| (probed, problem)));
+        let rest = rest.take(view.rows).map(|(probed, problem)| {
+            wrapped(
+                &printable(&format!(
+                    "* In {}, {}",
+                    probed.short_name,
+                    sentence(problem)
+                )),
+                view.columns,
+            )
+        });
+        parts.extend(Some(String::from_iter(rest)).filter(|text| !text.is_empty()));
         let more = match others.len() {
             0 => String::new(),
-            left => {
-                format!("Not shown: {left} more, {troubled} with a problem. --kernel chooses, and ")
-            }
+            left => format!("Not shown: {left} more. --kernel chooses, and "),
         };
         parts.push(wrapped(
             &format!("{more}--annotate gives every line and instruction."),
@@ -162,9 +170,7 @@ pub(crate) fn overview(probed: &Probed, columns: usize, rows: usize) -> String {
         ));
     }
     for problem in probed.problems.iter().take(rows) {
-        let place = place(problem.file.as_deref(), problem.line)
-            .unwrap_or_else(|| format!("{:#x}", problem.address));
-        say(format!("{place}: {}. {}", problem.message, problem.remedy));
+        say(sentence(problem));
     }
     if probed.waves_per_simd_probed < probed.waves_per_simd {
         say(format!(
@@ -180,6 +186,12 @@ pub(crate) fn overview(probed: &Probed, columns: usize, rows: usize) -> String {
         ));
     }
     text
+}
+
+fn sentence(problem: &Problem) -> String {
+    let place = place(problem.file.as_deref(), problem.line)
+        .unwrap_or_else(|| format!("{:#x}", problem.address));
+    format!("{place}: {}. {}", problem.message, problem.remedy)
 }
 
 /// The hottest lines, and then the hottest instructions.

@@ -90,6 +90,7 @@ fn findings(view: &View) -> String {
     let text = String::from_iter(paragraphs);
     let heading = match text.is_empty() {
         _ if view.document.gpus.is_empty() => "",
+        true if view.profile.summary.all_dispatches().probed > 0 => "",
         true => "Findings: none\n",
         false => "Findings:\n",
     };

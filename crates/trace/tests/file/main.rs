@@ -1,6 +1,7 @@
 //! The trace file, through the crate's public interface.
 
 mod damage;
+mod inside;
 mod names;
 mod round_trip;
 mod version1;

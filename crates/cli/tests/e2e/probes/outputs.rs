@@ -103,6 +103,13 @@ fn planted_problems_are_reported_at_their_lines_and_mended_kernels_have_none() {
         );
     }
 
+    let overview = report(&out, &[]);
+    for mark in ["strided", "bank-conflict", "divergent"] {
+        assert!(
+            overview.contains(&format!("inside.hip:{}:", line_of(mark).0)),
+            "{overview}"
+        );
+    }
     let (number, text) = line_of("strided");
     let short = report(&out, &["--kernel", "transpose_strided"]);
     assert!(
@@ -218,6 +225,74 @@ fn waves_and_their_blocks_are_on_the_timeline() {
     assert!(
         text.contains("1 dispatch, 64 waves") && text.contains("* A wave takes "),
         "{text}"
+    );
+}
+
+#[test]
+fn a_probed_dispatch_stays_marked_through_exports_and_comparisons() {
+    let out = Out::new();
+    let options = "--probe waves:trace=0 --probe memory --probe blocks --kernel-iteration-range 1-2 -f csv json rocpd";
+    let log = run(out
+        .record(&Vec::from_iter(options.split(' ')), inside())
+        .arg("3"))
+    .assert_success();
+    assert!(
+        log.stderr
+            .contains("the probe blocks and any after it never ran"),
+        "{}",
+        log.stderr
+    );
+    let json = |command: &mut Command| -> Value {
+        serde_json::from_str(&run(command.arg("--json")).assert_success().stdout).unwrap()
+    };
+    let own = |document: &Value| {
+        document["kernels"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .find(|it| it["name"] == "polish_grouped(float*)")
+            .unwrap()
+            .clone()
+    };
+    let trace = out.file(".wavetap");
+    for path in [
+        out.file("_results.json"),
+        out.file("_results.db"),
+        out.0.path().into(),
+    ] {
+        let kernel = own(&json(wavetap().arg("report").arg(path)));
+        assert_eq!([&kernel["calls"], &kernel["probed"]], [3, 2]);
+    }
+    let once = own(&json(wavetap().arg("report").arg(&trace)))["total_ns"]
+        .as_u64()
+        .unwrap();
+    let row = own(&json(wavetap().arg("diff").args([&trace, &trace])));
+    assert_eq!(
+        [&row["after"]["calls"], &row["after"]["total_ns"]],
+        [3, 3 * once]
+    );
+    let gate = run(wavetap()
+        .args(["diff", "--fail-above=5%"])
+        .args([&trace, &trace]));
+    assert!(
+        gate.stderr.contains("probes have slowed"),
+        "{}",
+        gate.stderr
+    );
+
+    let replacing = run(wavetap()
+        .args(["instrument", "--probe=blocks", "-o"])
+        .arg(&trace)
+        .arg(inside()));
+    assert!(
+        replacing.stderr.contains("which is not GPU code"),
+        "{}",
+        replacing.stderr
+    );
+    fs::remove_file(trace).unwrap();
+    assert_eq!(
+        own(&json(wavetap().arg("report").arg(out.0.path())))["calls"],
+        3
     );
 }
 

@@ -19,6 +19,7 @@ pub enum Table {
     LegacyKernels,
     Counters,
     PcSamples,
+    Probes,
     Statistics,
 }
 
@@ -27,6 +28,8 @@ pub enum Table {
 const TABLES: &[(Table, &[&str], &[&str])] = &[
     (Table::Counters,      &["Counter_Name", "Counter_Value"], &[]),
     (Table::PcSamples,     &["Sample_Timestamp", "Exec_Mask"], &[]),
+    (Table::Probes,        &["Probe", "Index", "Value"],       &[]),
+    (Table::Probes,        &["Wave", "Block_Start_Ns"],        &[]),
     (Table::Statistics,    &["Name", "Calls"],                 &[]),
     (Table::Agents,        &["Node_Id", "Agent_Type"],         &[]),
     (Table::LegacyKernels, &["KernelName", "gpu-id"],          &["BeginNs", "EndNs"]),
@@ -175,6 +178,9 @@ impl Table {
                 "it is rocprofv3's list of CPUs and GPUs (agent_info), which has no events"
             }
             Self::Counters => "it holds hardware counter values, which wavetap does not import",
+            Self::Probes => {
+                "it holds a probe's results, which are read only from the .wavetap file"
+            }
             Self::PcSamples => "it holds PC samples, which wavetap does not import",
             _ => "it holds a profiler's statistics or summary, which are totals and not events",
         };

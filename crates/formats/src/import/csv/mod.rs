@@ -172,6 +172,7 @@ fn read(input: &Input, header: &Header, run: &mut Run, sink: &mut Sink) -> Resul
     })?;
     match header.table {
         Table::Counters => sink.leave_out("counter values", rows),
+        Table::Probes => sink.leave_out("rows of probes' results", rows),
         Table::PcSamples => sink.leave_out("PC samples", rows),
         _ => {
             let is_moot = |name: &str| {

@@ -76,7 +76,8 @@ pub struct Event {
     pub stream_id: Number,
     pub graph_exec_id: Number,
     pub graph_node_id: Number,
-    /// Only our own exports have these three.
+    /// Only our own exports have these four.
+    pub probed: bool,
     pub timing: Text,
     pub name: Text,
     pub dispatch_id: Number,

@@ -294,7 +294,13 @@ impl Tables {
                     .dispatch_info
                     .ok_or_else(|| missing("dispatch_info"))?;
                 let dispatch = self.dispatch(&info, event.correlation_id.external, sink)?;
-                sink.dispatch(common, dispatch)
+                sink.dispatch(
+                    common,
+                    Dispatch {
+                        probed: event.probed,
+                        ..dispatch
+                    },
+                )
             }
             "MEMORY_COPY" => {
                 let copy = MemoryCopy {

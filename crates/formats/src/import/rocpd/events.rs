@@ -190,7 +190,7 @@ impl Reader<'_, '_> {
             })
     }
 
-    fn dispatch(&mut self, row: &Row, common: Common, _: &Value) -> Result<(), Problem> {
+    fn dispatch(&mut self, row: &Row, common: Common, own: &Value) -> Result<(), Problem> {
         let mut kernel = self
             .ids
             .kernel(common.process, row.number("kernel_id")?, self.sink)?;
@@ -212,6 +212,7 @@ impl Reader<'_, '_> {
             workgroup: sides(["workgroup_size_x", "workgroup_size_y", "workgroup_size_z"])?,
             lds: row.small("group_segment_size")?,
             scratch: row.small("private_segment_size")?,
+            probed: number(own, "probed").is_some_and(|mark| mark.0 != 0),
             ..Dispatch::default()
         };
         self.sink.dispatch(common, dispatch)
