@@ -54,13 +54,15 @@ callbacks! {
         kinds::THREAD_END.begin(b"", &[]);
     }
     3 parallel_begin(task: Data, frame: Address, region: Data, requested: u32, flags: u32, codeptr: Address) {
-        construct(region_kind(flags), BEGIN, codeptr, &[codeptr as u64, requested.into()]);
+        let at = place::address(codeptr);
+        construct(region_kind(flags), BEGIN, at, &[at as u64, requested.into()]);
     }
     4 parallel_end(region: Data, task: Data, flags: u32, codeptr: Address) {
         construct(region_kind(flags), END, codeptr, &[]);
     }
     5 task_create(parent: Data, frame: Address, task: Data, flags: u32, has_dependences: i32, codeptr: Address) {
-        place::begin(&kinds::TASK_CREATE, codeptr, &[codeptr as u64, task as u64, flags.into()]);
+        let at = place::address(codeptr);
+        place::begin(&kinds::TASK_CREATE, at, &[at as u64, task as u64, flags.into()]);
     }
     6 task_schedule(prior: Data, status: u32, next: Data) {
         switch_task(prior, status, next);
@@ -90,12 +92,13 @@ callbacks! {
         construct(&kinds::MASKED, endpoint, codeptr, &[codeptr as u64]);
     }
     23 sync_region(kind: u32, endpoint: u32, region: Data, task: Data, codeptr: Address) {
-        synchronize(kind, endpoint, codeptr);
+        synchronize(kind, endpoint, place::address(codeptr));
     }
     26 mutex_acquire(kind: u32, hint: u32, implementation: u32, wait_id: u64, codeptr: Address) {
         // A test does not wait, and nothing follows if it fails.
         let endpoint = if matches!(kind, 2 | 4) { BEGIN | END } else { BEGIN };
-        construct(&kinds::MUTEX_ACQUIRE, endpoint, codeptr, &[codeptr as u64, kind.into(), wait_id]);
+        let at = place::address(codeptr);
+        construct(&kinds::MUTEX_ACQUIRE, endpoint, at, &[at as u64, kind.into(), wait_id]);
     }
     27 mutex_acquired(kind: u32, wait_id: u64, codeptr: Address) {
         construct(&kinds::MUTEX_ACQUIRE, END, codeptr, &[]);

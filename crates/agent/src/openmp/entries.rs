@@ -189,7 +189,13 @@ extern "C" fn enter(frame: &mut Frame, entry: &Entry, codeptr: usize) -> isize {
     };
     // SAFETY: that is what the first argument of LLVM's entry points is.
     unsafe { place::note(codeptr, ident as *const place::Ident) };
-    if !entry.kind.is_recorded() || entry.is_reported_by_ompt() {
+    if !entry.kind.is_recorded() {
+        return -1;
+    }
+    if entry.is_reported_by_ompt() {
+        if !entry.kind.offloads() {
+            place::await_callback();
+        }
         return -1;
     }
     let values = [codeptr as u64, second as u64];

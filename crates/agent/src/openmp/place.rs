@@ -25,6 +25,24 @@ pub struct Ident {
 thread_local! {
     /// The return address of the latest entry into the runtime, and the place that it gave.
     static LATEST: Cell<(usize, *const Ident)> = const { Cell::new((0, ptr::null())) };
+    /// OMPT is about to report that entry.
+    static AWAITED: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Call when the entry that was last noted is on the host, and OMPT will report it.
+pub fn await_callback() {
+    AWAITED.set(true);
+}
+
+/// The address of the construct whose beginning OMPT has reported with `codeptr`.
+///
+/// In LLVM's runtime, any thread that leaves a critical section clears the address that the first
+/// thread has stored for its own next callback, which then reports none.
+pub fn address(codeptr: usize) -> usize {
+    match AWAITED.replace(false) && codeptr == 0 {
+        true => LATEST.get().0,
+        false => codeptr,
+    }
 }
 
 /// # Safety

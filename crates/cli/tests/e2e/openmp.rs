@@ -286,6 +286,22 @@ fn a_program_with_no_gpu_has_its_regions_barriers_and_tasks_recorded() {
 }
 
 #[test]
+fn a_construct_keeps_its_place_while_another_thread_leaves_critical_sections() {
+    let options = ["--ompt-trace", "sync"];
+    let trace = trace(
+        OpenMp::Host,
+        &["-g"],
+        Mode::Launched,
+        &options,
+        &["contend 50000"],
+    );
+    assert_eq!(
+        names(&trace, "omp_taskwait"),
+        BTreeMap::from([(place(SOURCE, "contend", "contended"), 50000)])
+    );
+}
+
+#[test]
 fn a_threads_share_ends_with_its_region_and_each_task_runs_once() {
     let trace = trace(
         OpenMp::Host,

@@ -30,6 +30,23 @@ static void regions(int count) {
   }
 }
 
+// The second thread keeps leaving a critical section while the first enters other constructs.
+static void contend(int count) {
+  int is_over = 0;
+#pragma omp parallel num_threads(2)
+  if (omp_get_thread_num() == 0) {
+    for (int i = 0; i < count; ++i) {
+#pragma omp taskwait  // contended
+    }
+    __atomic_store_n(&is_over, 1, __ATOMIC_RELAXED);
+  } else {
+    for (int seen = 0; !seen;) {
+#pragma omp critical
+      seen = __atomic_load_n(&is_over, __ATOMIC_RELAXED);
+    }
+  }
+}
+
 static long fibonacci(int n) {
   if (n < 2) return n;
   long a, b;
@@ -110,6 +127,7 @@ int main(void) {
   for (int count = 0; fgets(line, sizeof line, stdin) && sscanf(line, "%s %d", command, &count) > 0;) {
     long long start = now();
     if (!strcmp(command, "regions")) regions(count);
+    else if (!strcmp(command, "contend")) contend(count);
     else if (!strcmp(command, "tasks")) tasks();
     else if (!strcmp(command, "locks")) locks();
 #ifdef OFFLOAD
