@@ -146,6 +146,12 @@ impl Child {
         sys::kill(self.pid(), signal).expect("cannot signal the program");
     }
 
+    /// As [`Child::signal`], but no other thread can take it.
+    #[track_caller]
+    pub fn signal_main_thread(&mut self, signal: i32) {
+        sys::kill_main_thread(self.pid(), signal).expect("cannot signal the program");
+    }
+
     /// Waits for the program to end. Its standard input stays open meanwhile.
     #[track_caller]
     pub fn wait(mut self) -> Finished {

@@ -16,6 +16,14 @@ pub(crate) fn kill(pid: u32, signal: i32) -> io::Result<()> {
     }
 }
 
+pub(crate) fn kill_main_thread(pid: u32, signal: i32) -> io::Result<()> {
+    // SAFETY: `tgkill` takes no pointers.
+    match unsafe { libc::syscall(libc::SYS_tgkill, pid, pid, signal) } {
+        0 => Ok(()),
+        _ => Err(io::Error::last_os_error()),
+    }
+}
+
 /// A shell starts its background jobs with these signals ignored, and a test's children would inherit that.
 pub fn hear_the_keyboard() {
     for signal in [libc::SIGINT, libc::SIGQUIT] {

@@ -206,7 +206,12 @@ fn a_signal_at_any_step_ends_pause() {
                 if step >= Step::Released {
                     await_pause(pid);
                 }
-                child.signal(signal)
+                println!("signal {signal} at {step:?}");
+                // The new thread starts with the signals of faults unblocked, and could take one.
+                match signal {
+                    libc::SIGSEGV | libc::SIGTRAP => child.signal_main_thread(signal),
+                    _ => child.signal(signal),
+                }
             };
             report_of(&attach_with_event(pid, step, send).unwrap());
             assert_eq!(child.wait_for_line("woken"), format!("woken by {signal}"));
