@@ -9,6 +9,7 @@ use super::calls::{Calls, SUCCESS};
 use super::flights::Flight;
 use super::hold::Editor;
 use super::memory;
+use super::probes::Prepared;
 use crate::api::Ptr;
 use crate::process::{self, guarded};
 use crate::thread::{self, Thread};
@@ -93,9 +94,10 @@ impl Hsa {
             scratch: launch.scratch,
         };
         let as_kernel = self.tracing(Sources::KERNELS).is_some();
-        let mut probe = as_kernel
-            .then(|| self.probes.prepare(queue, packet, &launch))
-            .flatten();
+        let mut probe = match as_kernel {
+            true => self.probes.prepare(queue, packet, &launch),
+            false => Prepared::Unwanted,
+        };
         let transfer = self.transfer_of(packet, &launch);
         let mut tracked = false;
         let track = |id| {
@@ -109,7 +111,7 @@ impl Hsa {
                 queue: queue_id,
                 place: Some(packet.place(queue)),
             };
-            let mut redirect = || probe.take().map(|ready| ready.launch(id, packet));
+            let mut redirect = || probe.settle(true).map(|ready| ready.launch(id, packet));
             if let Some(signal) = launch.signal {
                 redirect();
                 self.flights.add_borrowed(flight(signal));
@@ -118,6 +120,7 @@ impl Hsa {
                 redirect();
                 self.flights.add_own(flight(signal));
             } else {
+                probe.settle(false);
                 self.flights.add_untimed(id);
             }
         };
@@ -137,9 +140,6 @@ impl Hsa {
                     thread::lose(Lost::Dispatches, 1);
                 }
             }
-        }
-        if let Some(unused) = probe {
-            unused.give_up();
         }
     }
 

@@ -55,6 +55,16 @@ struct Run {
     lease: Lease,
 }
 
+/// What is to become of a dispatch.
+#[derive(Default)]
+pub enum Prepared {
+    #[default]
+    Unwanted,
+    /// It was chosen for a probe, and runs as it is.
+    Missed,
+    Ready(Ready),
+}
+
 /// A twin with its wrapper's memory. Only [`Ready::launch`] puts a twin in a packet.
 pub struct Ready {
     active: Arc<Active>,
@@ -76,10 +86,11 @@ impl Probes {
         }
     }
 
-    /// `None` if the dispatch is to run as it is.
     #[inline]
-    pub fn prepare(&self, queue: Queue, packet: Packet, launch: &Launch) -> Option<Ready> {
-        self.current()?.prepare(queue, packet, launch)
+    pub fn prepare(&self, queue: Queue, packet: Packet, launch: &Launch) -> Prepared {
+        (self.current()).map_or(Prepared::Unwanted, |active| {
+            active.prepare(queue, packet, launch)
+        })
     }
 
     /// Call when a flight is over. Unless it `has_ended`, its kernel may still be running.
@@ -166,29 +177,22 @@ impl Probes {
 
 impl Active {
     #[inline(never)]
-    fn prepare(self: Arc<Self>, queue: Queue, packet: Packet, launch: &Launch) -> Option<Ready> {
-        let run = match self.twins.choose(launch.kernel_object) {
-            Choice::Unwanted => return None,
-            Choice::Missed => None,
-            Choice::Twin(twin) => {
-                let lease = self.lease(&twin, queue, packet, launch);
-                let explain = |why: &&str| {
-                    self.session
-                        .note(&format!("some dispatches ran without their probe: {why}"))
-                };
-                lease
-                    .inspect_err(explain)
-                    .ok()
-                    .map(|lease| Run { twin, lease })
-            }
+    fn prepare(self: Arc<Self>, queue: Queue, packet: Packet, launch: &Launch) -> Prepared {
+        let twin = match self.twins.choose(launch.kernel_object) {
+            Choice::Unwanted => return Prepared::Unwanted,
+            Choice::Missed => return Prepared::Missed,
+            Choice::Twin(twin) => twin,
         };
-        if run.is_none() {
-            self.session.lose(Lost::Probes, 1);
+        match self.lease(&twin, queue, packet, launch) {
+            Ok(lease) => Prepared::Ready(Ready {
+                run: Run { twin, lease },
+                active: self,
+            }),
+            Err(why) => {
+                (self.session).note(&format!("some dispatches ran without their probe: {why}"));
+                Prepared::Missed
+            }
         }
-        Some(Ready {
-            run: run?,
-            active: self,
-        })
     }
 
     fn lease(
@@ -281,6 +285,22 @@ impl Active {
     }
 }
 
+impl Prepared {
+    /// Call once the dispatch is in the trace, so that no loss is counted for one that is not.
+    /// Gives the twin only if the dispatch `is_followed` to its end.
+    #[inline]
+    pub fn settle(&mut self, is_followed: bool) -> Option<Ready> {
+        match std::mem::take(self) {
+            Self::Unwanted => None,
+            Self::Ready(ready) if is_followed => Some(ready),
+            Self::Ready(_) | Self::Missed => {
+                crate::thread::lose(Lost::Probes, 1);
+                None
+            }
+        }
+    }
+}
+
 impl Ready {
     /// Edits a held packet, whose flight must then be followed to its end.
     pub fn launch(self, id: u64, packet: Packet) {
@@ -310,10 +330,5 @@ impl Ready {
         self.active.session.send(&probing.encode_with(&[]));
         lock(&self.active.running).insert(id, self.run);
         packet.redirect(descriptor, arguments, private);
-    }
-
-    /// The dispatch runs as it is, because its end cannot be followed.
-    pub fn give_up(self) {
-        self.active.session.lose(Lost::Probes, 1);
     }
 }
