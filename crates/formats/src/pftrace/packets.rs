@@ -11,8 +11,8 @@ use super::proto::{
     self, CounterDescriptor, InternedData, InternedName, ProcessDescriptor, ThreadDescriptor,
     TrackDescriptor, annotation, event, packet,
 };
-use super::wire::Fields;
-use crate::timeline::canvas::{Begin, Canvas, Track, TrackKind, Value};
+use super::wire::{Fields, Short};
+use crate::timeline::canvas::{Begin, CALL_NUMBERS, Canvas, Track, TrackKind, Value};
 
 const BUFFER_BYTES: usize = 1 << 18;
 /// Once the names of slices take this much memory, further ones are spelled out every time.
@@ -40,6 +40,8 @@ impl Packets {
             annotation_names: Names::default(),
             annotations: Fields::default(),
         };
+        // They come first, so that each one's id is its place.
+        (CALL_NUMBERS.iter()).for_each(|name| _ = packets.annotation_names.id(name));
         put(
             &mut packets.buffer,
             proto::INCREMENTAL_STATE_CLEARED,
@@ -60,11 +62,30 @@ impl Packets {
         time: u64,
         kind: u64,
         track: Track,
-        more: impl FnOnce(&mut Fields),
+        more: impl FnOnce(&mut Short),
     ) -> io::Result<()> {
-        put(&mut self.buffer, proto::NEEDS_INCREMENTAL_STATE, |packet| {
-            put_event(packet, time, kind, track, more)
-        });
+        self.buffer.short(
+            #[inline(always)]
+            |file| {
+                file.message(
+                    proto::PACKET,
+                    #[inline(always)]
+                    |fields| {
+                        put_head(fields, proto::NEEDS_INCREMENTAL_STATE);
+                        fields.number(packet::TIMESTAMP, time);
+                        fields.message(
+                            packet::EVENT,
+                            #[inline(always)]
+                            |fields| {
+                                fields.number(event::TYPE, kind);
+                                fields.number(event::TRACK, track.0);
+                                more(fields);
+                            },
+                        );
+                    },
+                )
+            },
+        );
         self.flush_if_full()
     }
 
@@ -80,26 +101,15 @@ impl Packets {
 #[inline(always)]
 fn put(file: &mut Fields, flags: u64, fill: impl FnOnce(&mut Fields)) {
     file.message(proto::PACKET, |fields| {
-        fields.number(packet::SEQUENCE, 1);
-        fields.number(packet::FLAGS, flags);
+        fields.short(|fields| put_head(fields, flags));
         fill(fields);
     });
 }
 
 #[inline(always)]
-fn put_event(
-    fields: &mut Fields,
-    time: u64,
-    kind: u64,
-    track: Track,
-    more: impl FnOnce(&mut Fields),
-) {
-    fields.number(packet::TIMESTAMP, time);
-    fields.message(packet::EVENT, |fields| {
-        fields.number(event::TYPE, kind);
-        fields.number(event::TRACK, track.0);
-        more(fields);
-    });
+fn put_head(fields: &mut Short, flags: u64) {
+    fields.number(packet::SEQUENCE, 1);
+    fields.number(packet::FLAGS, flags);
 }
 
 impl Canvas for Packets {
@@ -163,6 +173,17 @@ impl Canvas for Packets {
         });
     }
 
+    fn annotate_call(&mut self, numbers: &[u64]) {
+        self.annotations.short(|fields| {
+            for (name, &number) in (1..CALL_NUMBERS.len() as u64 + 1).zip(numbers) {
+                fields.message(event::ANNOTATION, |fields| {
+                    fields.number(annotation::NAME_IID, name);
+                    fields.number(annotation::NUMBER, number);
+                });
+            }
+        });
+    }
+
     fn begin(&mut self, slice: Begin) -> io::Result<()> {
         let names = &mut self.slice_names;
         let interned = names.bytes < NAME_BYTES || names.ids.contains_key(slice.name);
@@ -185,26 +206,25 @@ impl Canvas for Packets {
             .encode_to_vec()
         });
         put(&mut self.buffer, proto::NEEDS_INCREMENTAL_STATE, |fields| {
-            put_event(
-                fields,
-                slice.time,
-                proto::SLICE_BEGIN,
-                slice.track,
-                |fields| {
+            fields.number(packet::TIMESTAMP, slice.time);
+            fields.message(packet::EVENT, |fields| {
+                fields.short(|fields| {
+                    fields.number(event::TYPE, proto::SLICE_BEGIN);
+                    fields.number(event::TRACK, slice.track.0);
                     fields.number(event::CATEGORY_IID, category);
-                    match interned {
-                        true => fields.number(event::NAME_IID, name),
-                        false => fields.bytes(event::NAME, slice.name.as_bytes()),
+                    if interned {
+                        fields.number(event::NAME_IID, name);
                     }
-                    fields.append(self.annotations.as_bytes());
-                    slice
-                        .arrows_out
-                        .for_each(|arrow| fields.fixed(event::FLOW, arrow));
-                    if slice.arrow_in != 0 {
-                        fields.fixed(event::TERMINATING_FLOW, slice.arrow_in);
-                    }
-                },
-            );
+                });
+                if !interned {
+                    fields.bytes(event::NAME, slice.name.as_bytes());
+                }
+                fields.append(self.annotations.as_bytes());
+                (slice.arrows_out).for_each(|arrow| fields.fixed(event::FLOW, arrow));
+                if slice.arrow_in != 0 {
+                    fields.fixed(event::TERMINATING_FLOW, slice.arrow_in);
+                }
+            });
             new.inspect(|new| fields.bytes(packet::INTERNED_DATA, new));
         });
         self.annotations.clear();

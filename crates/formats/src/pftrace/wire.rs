@@ -6,6 +6,7 @@ const FIXED_64: u64 = 1;
 const DELIMITED: u64 = 2;
 /// A key and a number, with room for the last store to run over.
 const FIELD_BYTES: usize = 32;
+const SHORT_BYTES: usize = 256 + FIELD_BYTES;
 
 #[derive(Default)]
 pub struct Fields {
@@ -57,6 +58,16 @@ impl Fields {
         }
     }
 
+    /// Adds fields of under 256 bytes in all, with one check for room.
+    #[inline(always)]
+    pub fn short(&mut self, fill: impl FnOnce(&mut Short)) {
+        if let Some(bytes) = self.room(SHORT_BYTES).first_chunk_mut() {
+            let mut short = Short { bytes, length: 0 };
+            fill(&mut short);
+            self.length += usize::from(short.length);
+        }
+    }
+
     fn widen_length(&mut self, start: usize) {
         let mut length = [0; FIELD_BYTES];
         let width = varint(&mut length, (self.length - start) as u64);
@@ -79,6 +90,35 @@ impl Fields {
     #[cold]
     fn grow(&mut self, end: usize) {
         self.bytes.resize(2 * end, 0);
+    }
+}
+
+/// Its length is one byte, so no index into it needs a check.
+pub struct Short<'a> {
+    bytes: &'a mut [u8; SHORT_BYTES],
+    length: u8,
+}
+
+impl Short<'_> {
+    #[inline(always)]
+    pub fn number(&mut self, tag: u64, value: u64) {
+        self.put(tag << 3 | VARINT);
+        self.put(value);
+    }
+
+    /// The message must have under 128 bytes.
+    #[inline(always)]
+    pub fn message(&mut self, tag: u64, fill: impl FnOnce(&mut Self)) {
+        self.put(tag << 3 | DELIMITED);
+        let place = self.length;
+        self.length += 1;
+        fill(self);
+        self.bytes[usize::from(place)] = self.length - place - 1;
+    }
+
+    #[inline(always)]
+    fn put(&mut self, value: u64) {
+        self.length += varint(&mut self.bytes[usize::from(self.length)..], value) as u8;
     }
 }
 
@@ -114,6 +154,10 @@ fn agrees_with_prost() {
         for value in [(1 << bits) - 1, 1 << bits, 0xa5c3_9617_e2d4_b8f1 >> bits] {
             ours.number(bits + 1, value);
             encoding::uint64::encode(bits as u32 + 1, &value, &mut theirs);
+            ours.short(|short| short.message(60, |short| short.number(3, value)));
+            let mut inner = Vec::new();
+            encoding::uint64::encode(3, &value, &mut inner);
+            encoding::bytes::encode(60, &inner, &mut theirs);
             ours.fixed(47, value);
             encoding::fixed64::encode(47, &value, &mut theirs);
         }

@@ -34,6 +34,18 @@ pub enum Value<'a> {
     Text(&'a str),
 }
 
+pub const CALL_NUMBERS: [&str; 9] = [
+    "begin_ns",
+    "end_ns",
+    "delta_ns",
+    "kind",
+    "tid",
+    "corr_id",
+    "operation",
+    "ancestor_id",
+    "stream_ID",
+];
+
 /// The beginning of a slice.
 pub struct Begin<'a> {
     pub track: Track,
@@ -51,6 +63,12 @@ pub trait Canvas {
     fn track(&mut self, kind: TrackKind) -> io::Result<Track>;
     /// Annotates the next slice that begins.
     fn annotate(&mut self, name: &str, value: Value);
+    /// The same for the numbers of a call, in the order of [`CALL_NUMBERS`]. The last may be missing.
+    fn annotate_call(&mut self, numbers: &[u64]) {
+        for (name, &number) in CALL_NUMBERS.iter().zip(numbers) {
+            self.annotate(name, Value::Number(number));
+        }
+    }
     fn begin(&mut self, slice: Begin) -> io::Result<()>;
     /// Ends whichever slice is innermost on the track at that time.
     fn end(&mut self, track: Track, time: u64) -> io::Result<()>;

@@ -31,7 +31,7 @@ use self::threads::Threads;
 use self::waves::Waves;
 use crate::ExportError;
 use crate::lanes::Lanes;
-use crate::names::Kind;
+use crate::names::{Domain, Kind};
 use crate::sorter::Sorter;
 use crate::view::{Detail, UNFINISHED, View};
 
@@ -215,17 +215,22 @@ impl Timeline<'_> {
         Ok(track)
     }
 
-    /// Annotates the next slice as a call or span, and returns its kind.
-    fn annotate_call(&mut self, call: &Call, values: &[u64]) -> &'static Kind {
-        let kind = self.view.call_kind(call.function);
-        let canvas = self
-            .canvas
-            .times(call.start, call.end)
-            .number("kind", kind.id)
-            .number("tid", call.tid)
-            .number("corr_id", call.correlation)
-            .number("operation", call.function.0)
-            .number("ancestor_id", call.ancestor);
+    /// Annotates the next slice as a call or span, and returns its kind. Only HIP's calls show `stream`.
+    #[inline]
+    fn annotate_call(&mut self, call: &Call, values: &[u64], stream: u64) -> &'static Kind {
+        let (kind, canvas) = (self.view.call_kind(call.function), &mut self.canvas);
+        let numbers = [
+            call.start,
+            call.end,
+            call.end.saturating_sub(call.start),
+            kind.id,
+            call.tid.into(),
+            call.correlation,
+            call.function.0.into(),
+            call.ancestor,
+            stream,
+        ];
+        canvas.annotate_call(&numbers[..numbers.len() - usize::from(kind.domain != Domain::Hip)]);
         if call.unfinished {
             canvas.text("timing", UNFINISHED);
         }

@@ -146,7 +146,7 @@ impl<'a> Spans<'a> {
                 Ok(memory) if item.row == MEMORY_ROW => annotate_memory(timeline, &item, &memory),
                 _ => {
                     let values = values.as_chunks().0.iter().copied().map(u64::from_ne_bytes);
-                    timeline.annotate_call(&item.call(), &Vec::from_iter(values))
+                    timeline.annotate_call(&item.call(), &Vec::from_iter(values), 0)
                 }
             };
             timeline.canvas.begin(Begin {

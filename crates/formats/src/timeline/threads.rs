@@ -12,7 +12,6 @@ use wavetap_trace::{Call, ProcessKey};
 
 use super::canvas::{Begin, Track, TrackKind};
 use super::{Launch, Timeline};
-use crate::names::Domain;
 
 /// Beyond this many, only the calls that began first are still held: no other can begin with the
 /// outermost call.
@@ -116,12 +115,7 @@ fn begin(
     values: &[u64],
     launch: Option<Launch>,
 ) -> io::Result<()> {
-    let kind = timeline.annotate_call(call, values);
-    if kind.domain == Domain::Hip {
-        timeline
-            .canvas
-            .number("stream_ID", launch.map_or(0, |launch| launch.stream));
-    }
+    let kind = timeline.annotate_call(call, values, launch.map_or(0, |launch| launch.stream));
     timeline.canvas.begin(Begin {
         track,
         time: call.start,
