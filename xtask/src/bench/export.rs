@@ -1,6 +1,7 @@
 //! The memory and CPU time of each export of a made-up trace, and of one a tenth as long.
 //!
-//! It fails if an export takes 200 MB, or if ten times the events take over 15 times as long.
+//! It fails if an export takes 200 MB, or if ten times the events take over 15 times the user time.
+//! The kernel's time is shown apart, since it follows the state of the page cache.
 
 use std::fs::{self, File};
 use std::path::Path;
@@ -32,23 +33,28 @@ pub fn run(bench: &Bench, events: u64) -> Result<()> {
     make_trace(&long, events)?;
     println!("\nExports of {events} events");
     println!(
-        "{:10}{:>24}{:>24}{:>12}",
-        "", "CPU seconds", "Times a tenth", "Peak MB"
+        "{:10}{:>14}{:>15}{:>16}{:>15}{:>10}",
+        "", "User seconds", "Times a tenth", "With the kernel", "Times a tenth", "Peak MB"
     );
     let mut failed = Vec::new();
     for case in CASES {
-        let tenths = (0..SHORT_RUNS).map(|_| Ok(measure(bench, case, &short)?.0));
-        let tenth = Spread::of(tenths.collect::<Result<Vec<_>>>()?.into_iter()).median;
-        let (seconds, megabytes) = measure(bench, case, &long)?;
-        let growth = seconds / tenth;
-        println!("{case:10}{seconds:24.1}{growth:24.1}{megabytes:12.0}");
+        let tenths = (0..SHORT_RUNS).map(|_| measure(bench, case, &short));
+        let tenths = tenths.collect::<Result<Vec<_>>>()?;
+        let Usage {
+            user,
+            seconds,
+            megabytes,
+        } = measure(bench, case, &long)?;
+        let growth = user / Spread::of(tenths.iter().map(|tenth| tenth.user)).median;
+        let in_all = seconds / Spread::of(tenths.iter().map(|tenth| tenth.seconds)).median;
+        println!("{case:10}{user:14.1}{growth:15.1}{seconds:16.1}{in_all:15.1}{megabytes:10.0}");
         failed.extend((megabytes >= MAX_MEGABYTES || growth > MAX_GROWTH).then_some(case));
     }
     ensure!(failed.is_empty(), "over the limits: {}", failed.join(", "));
     Ok(())
 }
 
-fn measure(bench: &Bench, case: &str, trace: &Path) -> Result<(f64, f64)> {
+fn measure(bench: &Bench, case: &str, trace: &Path) -> Result<Usage> {
     let mut command = Command::new(&bench.wavetap);
     match case {
         "query" => command.arg("query").arg(trace).arg(QUERY),
@@ -61,8 +67,16 @@ fn measure(bench: &Bench, case: &str, trace: &Path) -> Result<(f64, f64)> {
     usage(&command, tempfile::tempdir_in(target_dir())?.path())
 }
 
-/// Runs a command in `folder`, and gives its CPU seconds and peak megabytes.
-pub fn usage(command: &Command, folder: &Path) -> Result<(f64, f64)> {
+pub struct Usage {
+    /// CPU seconds without the kernel's, and with them.
+    pub user: f64,
+    pub seconds: f64,
+    /// At the peak.
+    pub megabytes: f64,
+}
+
+/// Runs a command in `folder`.
+pub fn usage(command: &Command, folder: &Path) -> Result<Usage> {
     // GNU time reads the memory, but the shell's clock has a digit more.
     let script = r#"TIMEFORMAT='%3U %3S'; { time "$@" 2>&3; } 3>&2 2>seconds"#;
     let mut timed = Command::new("bash");
@@ -85,7 +99,11 @@ pub fn usage(command: &Command, folder: &Path) -> Result<(f64, f64)> {
     let figures = usage.split_whitespace().map(str::parse);
     let figures = figures.collect::<Result<Vec<f64>, _>>()?;
     let [user, system, kibibytes] = figures.try_into().ok().context("time gave no figures")?;
-    Ok((user + system, kibibytes * 1024.0 / 1e6))
+    Ok(Usage {
+        user,
+        seconds: user + system,
+        megabytes: kibibytes * 1024.0 / 1e6,
+    })
 }
 
 /// Each step has five calls, two kernels, a copy, an allocation, and a range with a name of its own.

@@ -36,7 +36,7 @@ pub fn run(bench: &Bench) -> Result<()> {
             .arg("export")
             .arg(trace_in(ours.path()))
             .args(["-f", format]);
-        Ok::<_, anyhow::Error>((usage(&command, folder.path())?.0, folder))
+        Ok::<_, anyhow::Error>((usage(&command, folder.path())?.seconds, folder))
     };
     let (_, database) = export("rocpd")?;
     let script = import_script(database.path())?;
@@ -48,8 +48,8 @@ pub fn run(bench: &Bench) -> Result<()> {
         let mut import = Command::new("sqlite3");
         import.arg("imported.db").args(&script);
         // LTTng has two events for each call.
-        let printed = usage(&print, folder.path())?.0 / 2.0;
-        let imported = usage(&import, folder.path())?.0;
+        let printed = usage(&print, folder.path())?.seconds / 2.0;
+        let imported = usage(&import, folder.path())?.seconds;
         Ok([
             (export("csv")?.0, printed),
             (export("pftrace")?.0, printed),

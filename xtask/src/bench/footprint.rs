@@ -104,7 +104,7 @@ fn start_and_end(bench: &Bench, tracers: &Tracers) -> Result<()> {
         );
         Ok(start.elapsed().as_secs_f64() * 1e3)
     };
-    let rounds = (0..bench.rounds * 2).map(|_| {
+    let rounds = (0..bench.rounds * 5).map(|_| {
         Ok([
             milliseconds(Tracer::None)?,
             milliseconds(Tracer::Record(""))?,

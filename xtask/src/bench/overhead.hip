@@ -17,7 +17,7 @@
 #include <unistd.h>
 #include <vector>
 
-// A batch of calls fills a ring of wavetap's once, so it holds every cost that comes now and then.
+// A batch of calls wakes wavetap's recorder several times, so it holds the costs that come now and then.
 constexpr long CALLS = 1 << 15, LAUNCHES = 200, NODES = 1000;
 constexpr int WARM_UP_BATCHES = 3;
 // The frames between a launch and `main`.

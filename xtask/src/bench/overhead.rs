@@ -1,6 +1,7 @@
 //! The time that tracing adds to a call, to a launch, and to a node of a replayed graph.
 //!
-//! Each round runs every case once, in a fresh process, so drift touches all cases alike.
+//! A machine's speed drifts within seconds. So in each round, every case gets a fresh process and a
+//! fresh untraced one, and the two take turns on one core.
 
 use anyhow::{Context, Result};
 use wavetap_devkit::say;
@@ -8,19 +9,18 @@ use wavetap_devkit::say;
 use super::traced::{Tracer, Tracers, files};
 use super::{Bench, Spread};
 
-/// A case's name, its tracer, and what the program is told. Each table begins with untraced cases,
-/// and any other is compared with the one that has its command.
+/// A case's name, its tracer, and what the program is told at each turn.
 type Case = (&'static str, Tracer, &'static str);
 
-const CALLS: &str = "calls 9";
-const TWO_THREADS: &str = "two 9";
-const LAUNCHES: &str = "launches 101";
-const GRAPH: &str = "graph 15";
+const CALLS: &str = "calls 3";
+const TWO_THREADS: &str = "two 3";
+const LAUNCHES: &str = "launches 11";
+const GRAPH: &str = "graph 3";
+const TURNS: usize = 9;
 
 #[rustfmt::skip]
 const CALL_CASES: &[Case] = &[
-    ("untraced",                Tracer::None, CALLS),
-    ("untraced, two threads",   Tracer::None, TWO_THREADS),
+    ("untraced too",            Tracer::None, CALLS),
     ("floor hook",              Tracer::Floor, CALLS),
     ("record",                  Tracer::Record("--hip-runtime-trace"), CALLS),
     ("attach",                  Tracer::Attach("--hip-runtime-trace"), CALLS),
@@ -38,8 +38,7 @@ const CALL_CASES: &[Case] = &[
 
 #[rustfmt::skip]
 const LAUNCH_CASES: &[Case] = &[
-    ("untraced",                Tracer::None, LAUNCHES),
-    ("untraced, graph",         Tracer::None, GRAPH),
+    ("untraced too",            Tracer::None, LAUNCHES),
     ("record",                  Tracer::Record("--kernel-trace"), LAUNCHES),
     ("attach",                  Tracer::Attach("--kernel-trace"), LAUNCHES),
     ("record, graph",           Tracer::Record("--kernel-trace"), GRAPH),
@@ -70,74 +69,67 @@ impl Sample {
 }
 
 pub fn calls(bench: &Bench) -> Result<()> {
-    let (cases, rounds) = measure(bench, CALL_CASES, false)?;
+    let (cases, rounds) = measure(bench, CALL_CASES)?;
     println!(
         "\nhipGetDevice, in thread CPU time: median (least to most) of {} rounds",
         rounds.len()
     );
     println!(
         "{:24}{:>8}{:>26}{:>24}{:>14}{:>7}",
-        "", "ns", "ns added", "of what uftrace adds", "of the floor", "bytes"
+        "", "untraced", "ns added", "of what uftrace adds", "of the floor", "bytes"
     );
     let place = |wanted| cases.iter().position(|&(_, tracer, _)| tracer == wanted);
     let peers = [Tracer::Uftrace, Tracer::Floor].map(place);
-    for (index, &(name, tracer, _)) in cases.iter().enumerate() {
+    for (index, &(name, ..)) in cases.iter().enumerate() {
         let spread =
             |of: &dyn Fn(&[Sample]) -> f64| Spread::of(rounds.iter().map(|round| of(round)));
         print!(
             "{name:24}{:8.1}",
-            spread(&|round| round[index].nanoseconds).median
+            spread(&|round| round[index].untraced).median
         );
-        if tracer != Tracer::None {
-            print!("{:26}", spread(&|round| round[index].added()));
-            if let [Some(uftrace), Some(floor)] = peers {
-                print!(
-                    "{:24.2}",
-                    spread(&|round| round[index].added() / round[uftrace].added())
-                );
-                // The floor is within one round's noise of nothing, so this is a ratio of medians.
-                let added = |case: usize| spread(&|round| round[case].added()).median;
-                print!("{:14.1}", added(index) / added(floor));
-            }
-            print!("{:7.1}", spread(&|round| round[index].bytes).median);
+        print!("{:26}", spread(&|round| round[index].added()));
+        if let [Some(uftrace), Some(floor)] = peers {
+            print!(
+                "{:24.2}",
+                spread(&|round| round[index].added() / round[uftrace].added())
+            );
+            // The floor is within one round's noise of nothing, so this is a ratio of medians.
+            let added = |case: usize| spread(&|round| round[case].added()).median;
+            print!("{:14.1}", added(index) / added(floor));
         }
+        print!("{:7.1}", spread(&|round| round[index].bytes).median);
         println!();
     }
     Ok(())
 }
 
 pub fn launches(bench: &Bench) -> Result<()> {
-    let (cases, rounds) = measure(bench, LAUNCH_CASES, true)?;
+    let (cases, rounds) = measure(bench, LAUNCH_CASES)?;
     println!(
         "\nA launch or a node, in thread CPU time: median (least to most) of {} rounds",
         rounds.len()
     );
     println!(
         "{:24}{:>8}{:>26}{:>24}{:>7}",
-        "", "ns", "ns added", "times untraced", "bytes"
+        "", "untraced", "ns added", "times untraced", "bytes"
     );
-    for (index, &(name, tracer, _)) in cases.iter().enumerate() {
+    for (index, &(name, ..)) in cases.iter().enumerate() {
         let spread =
             |of: fn(Sample) -> f64| Spread::of(rounds.iter().map(|round| of(round[index])));
+        print!("{name:24}{:8.0}", spread(|sample| sample.untraced).median);
+        print!("{:26.0}", spread(Sample::added));
         print!(
-            "{name:24}{:8.0}",
-            spread(|sample| sample.nanoseconds).median
+            "{:24.2}",
+            spread(|sample| sample.nanoseconds / sample.untraced)
         );
-        if tracer != Tracer::None {
-            print!("{:26.0}", spread(Sample::added));
-            print!(
-                "{:24.2}",
-                spread(|sample| sample.nanoseconds / sample.untraced)
-            );
-            print!("{:7.1}", spread(|sample| sample.bytes).median);
-        }
+        print!("{:7.1}", spread(|sample| sample.bytes).median);
         println!();
     }
     Ok(())
 }
 
 /// Gives the cases whose tracers the machine has, and each round's samples of them.
-fn measure(bench: &Bench, cases: &[Case], pinned: bool) -> Result<(Vec<Case>, Vec<Vec<Sample>>)> {
+fn measure(bench: &Bench, cases: &[Case]) -> Result<(Vec<Case>, Vec<Vec<Sample>>)> {
     let tracers = Tracers::new(bench);
     let (cases, absent): (Vec<Case>, Vec<Case>) =
         cases.iter().partition(|case| tracers.has(case.1));
@@ -147,31 +139,30 @@ fn measure(bench: &Bench, cases: &[Case], pinned: bool) -> Result<(Vec<Case>, Ve
     let mut rounds = Vec::new();
     for round in 1..=bench.rounds {
         say(format_args!("round {round} of {}", bench.rounds));
-        let mut samples = Vec::<Sample>::new();
-        for &(name, tracer, command) in &cases {
-            let mut run = tracers.start(tracer, pinned).context(name)?;
-            let nanoseconds = run.ask(command).context(name)?;
-            let events = if run.calls > 0 {
-                run.calls
-            } else {
-                run.launches
-            };
-            let folder = run.finish().context(name)?;
-            let sizes = files(folder.path())?
-                .into_iter()
-                .map(|file| Ok(file.metadata()?.len()));
-            let untraced = cases
-                .iter()
-                .zip(&samples)
-                .find(|(case, _)| case.2 == command);
-            samples.push(Sample {
-                nanoseconds,
-                untraced: untraced.map_or(nanoseconds, |(_, sample)| sample.nanoseconds),
-                bytes: sizes.sum::<Result<u64>>()? as f64 / events as f64,
-            });
-        }
-        rounds.push(samples);
+        let sample =
+            |&(name, tracer, command): &Case| take_turns(&tracers, tracer, command).context(name);
+        rounds.push(cases.iter().map(sample).collect::<Result<_>>()?);
     }
     say("in every run, each tracer recorded exactly what it was asked to");
     Ok((cases, rounds))
+}
+
+/// Gives the turn with the median difference.
+fn take_turns(tracers: &Tracers, tracer: Tracer, command: &str) -> Result<Sample> {
+    let pinned = command != TWO_THREADS;
+    let mut plain = tracers.start(Tracer::None, pinned)?;
+    let mut run = tracers.start(tracer, pinned)?;
+    let turns = (0..TURNS).map(|_| Ok((plain.ask(command)?, run.ask(command)?)));
+    let mut turns = turns.collect::<Result<Vec<_>>>()?;
+    turns.sort_by(|a, b| (a.1 - a.0).total_cmp(&(b.1 - b.0)));
+    let (untraced, nanoseconds) = turns[TURNS / 2];
+    let events = run.calls.max(run.launches);
+    plain.end();
+    let folder = run.finish()?;
+    let sizes = (files(folder.path())?.into_iter()).map(|file| Ok(file.metadata()?.len()));
+    Ok(Sample {
+        nanoseconds,
+        untraced,
+        bytes: sizes.sum::<Result<u64>>()? as f64 / events as f64,
+    })
 }
