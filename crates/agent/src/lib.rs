@@ -4,12 +4,6 @@
 //! output format, and cannot tell a virtual GPU from a real one. It is preloaded or injected, and
 //! never unloaded. Whatever fails here ends the recording and leaves the program running.
 
-#![allow(
-    dead_code,
-    unused_imports,
-    reason = "spans and values have no source yet"
-)]
-
 mod api;
 mod cuda;
 mod entry;

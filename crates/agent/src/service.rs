@@ -174,6 +174,7 @@ fn serve(process: &'static Process, session: Arc<Session>) {
     }
 
     let (mut pause, mut started) = (BUSY_TICK, Instant::now());
+    let mut is_mapped = false;
     loop {
         let rung = control.agent_bell.count();
         if control.should_detach() {
@@ -183,6 +184,7 @@ fn serve(process: &'static Process, session: Arc<Session>) {
             start();
             started = Instant::now();
         }
+        is_mapped = is_mapped || session.map_large_ring();
         let busy = tick(process) | !session.flush(false);
         pause = if busy {
             BUSY_TICK

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use wavetap_wire::message::{Body, Note, Work};
 use wavetap_wire::{
-    AgentState, Channel, DEFINITIONS_RING, Lost, Producer, Push, Settings, Sources,
+    AgentState, Channel, DEFINITIONS_RING, LARGE_RING, Lost, Producer, Push, Settings, Sources,
 };
 
 use crate::process::{self, Generation};
@@ -124,6 +124,18 @@ impl Session {
 
     pub fn lose(&self, what: Lost, count: u64) {
         self.channel.control().lose(what, count);
+    }
+
+    /// Maps the pages of the large ring once it is in real use, so that its thread need not.
+    /// Says whether it did.
+    pub fn map_large_ring(&self) -> bool {
+        const IN_USE_WORDS: u64 = 1 << 13;
+        let ring = self.channel.ring(LARGE_RING);
+        let is_in_use = ring.head() > IN_USE_WORDS;
+        if is_in_use {
+            sys::populate(ring.address(0), ring.capacity() as usize * 8);
+        }
+        is_in_use
     }
 
     /// Says whether the caller is the first to ask, and so should start the thread.

@@ -62,12 +62,17 @@ impl Summary {
 
     #[inline(always)]
     pub fn add(&mut self, record: &Record) {
-        let Some((call, _)) = record.as_call() else {
-            return self.add_other(record);
-        };
+        match record.as_call() {
+            Some((call, _)) => self.add_call(call),
+            None => self.add_other(record),
+        }
+    }
+
+    #[inline(always)]
+    pub fn add_call(&mut self, call: &wavetap_trace::Call) {
         self.mark_active(call.process);
         if call.unfinished {
-            self.running.add(record);
+            self.running.add(&Record::Call(*call));
         }
         self.function_totals(call.function).add(timing_of(call), 0);
     }

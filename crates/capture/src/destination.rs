@@ -8,7 +8,7 @@ use std::process::ExitStatus;
 
 use wavetap_analysis::Summary;
 use wavetap_recorder::{Recorder, Sink};
-use wavetap_trace::{ProcessKey, Reader, Record, Writer};
+use wavetap_trace::{Call, ProcessKey, Reader, Record, Writer};
 
 use crate::Error;
 use crate::flight::{Flight, Settings, now};
@@ -271,7 +271,9 @@ impl TraceFile {
         };
         let file = &self.claim.file;
         let start = || {
-            if file.metadata()?.is_file() {
+            // ext4 writes a file out as it is closed, if it has ever been cut to nothing.
+            let found = file.metadata()?;
+            if found.is_file() && found.len() > 0 {
                 file.set_len(0)?;
             }
             let mut writer = Box::new(Writer::new(file.try_clone()?));
@@ -321,6 +323,14 @@ impl Sink for TraceFile {
             }
             State::Failed(_) => self.flush(),
         }
+    }
+
+    fn write_calls(&mut self, calls: &[Call]) -> io::Result<()> {
+        let (None, State::Writing(writer)) = (&self.flight, &mut self.state) else {
+            return (calls.iter()).try_for_each(|&call| self.write(&Record::Call(call)));
+        };
+        calls.iter().for_each(|call| self.summary.add_call(call));
+        writer.write_calls(calls)
     }
 
     fn process_ended(&mut self, process: ProcessKey, status: Option<ExitStatus>) {

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, TryRecvError, channel};
 use std::thread::JoinHandle;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use nix::time::{ClockId, clock_gettime};
 use wavetap_inject::{Error as InjectError, Target};
@@ -20,6 +20,8 @@ use crate::{Error, sys};
 const SCAN_INTERVAL: Duration = Duration::from_millis(20);
 /// A family with thousands of threads is slow to search, so it is searched less often.
 const IDLE_FACTOR: u32 = 20;
+/// While no process is born anywhere, a search is made only this often. It finds adopted orphans.
+const QUIET_INTERVAL: Duration = Duration::from_secs(1);
 /// A refusal may be a passing state, such as the moment after `fork`. This many in a row is final.
 const TRIES: u32 = 3;
 
@@ -57,7 +59,7 @@ impl Family {
             .collect();
         let scout = Scout {
             members,
-            children,
+            births: children.then(Births::default),
             attacher,
             report,
         };
@@ -105,9 +107,30 @@ enum State {
     Refused,
 }
 
+/// Tells whether a search could find anything new, at far less cost than a search.
+#[derive(Default)]
+struct Births {
+    /// At the last two looks. A process has its id a moment before its parent lists it.
+    last_pids: [Option<u32>; 2],
+    searched: Option<Instant>,
+}
+
+impl Births {
+    fn need_search(&mut self, last_pid: Option<u32>, now: Instant) -> bool {
+        let is_quiet = last_pid.is_some() && self.last_pids == [last_pid; 2];
+        self.last_pids = [self.last_pids[1], last_pid];
+        let is_needed = !is_quiet || self.searched.is_none_or(|at| now >= at + QUIET_INTERVAL);
+        if is_needed {
+            self.searched = Some(now);
+        }
+        is_needed
+    }
+}
+
 struct Scout {
     members: BTreeMap<Identity, State>,
-    children: bool,
+    /// `None` if children are not followed.
+    births: Option<Births>,
     attacher: Attacher<'static>,
     report: Sender<Event>,
 }
@@ -141,12 +164,9 @@ impl Scout {
         let before = used();
         self.members
             .retain(|&member, _| procfs::identify(member.pid) == Some(member));
-        let mut parents: Vec<Identity> = self
-            .members
-            .keys()
-            .copied()
-            .filter(|_| self.children)
-            .collect();
+        let searching = (self.births.as_mut())
+            .is_some_and(|births| births.need_search(procfs::last_pid(), Instant::now()));
+        let mut parents = Vec::from_iter(self.members.keys().copied().filter(|_| searching));
         while let Some(parent) = parents.pop() {
             // A shell that started both the job and wavetap has wavetap among its children.
             for child in procfs::children(parent.pid)
@@ -205,5 +225,26 @@ impl Scout {
     fn tell(&self, event: Event) {
         let _ = self.report.send(event);
         self.attacher.lines.wake();
+    }
+}
+
+#[test]
+fn searches_twice_after_a_birth_and_seldom_without_one() {
+    let (mut births, start) = (Births::default(), Instant::now());
+    let looks = [
+        (Some(5), 0, true),
+        (Some(5), 20, true),
+        (Some(5), 40, false),
+        (Some(6), 60, true),
+        (Some(6), 80, true),
+        (Some(6), 1060, false),
+        (Some(6), 1080, true),
+        (None, 1100, true),
+        (None, 1120, true),
+        (None, 1140, true),
+    ];
+    for (last_pid, time, expected) in looks {
+        let now = start + Duration::from_millis(time);
+        assert_eq!(births.need_search(last_pid, now), expected, "at {time}");
     }
 }

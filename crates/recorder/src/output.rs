@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::io;
 use std::process::ExitStatus;
 
-use wavetap_trace::{Function, FunctionId, Note, ProcessKey, Record, domain};
+use wavetap_trace::{Call, Function, FunctionId, Note, ProcessKey, Record, domain};
 
 use crate::sizes::Size;
 use crate::stacks::Naming;
@@ -13,6 +13,11 @@ use crate::translate::parameters;
 /// Receives a trace's records, each definition before its first use.
 pub trait Sink {
     fn write(&mut self, record: &Record) -> io::Result<()>;
+
+    /// Takes a run of [`Record::Call`].
+    fn write_calls(&mut self, calls: &[Call]) -> io::Result<()> {
+        (calls.iter()).try_for_each(|&call| self.write(&Record::Call(call)))
+    }
 
     /// Called about once a second. What was written should now survive the recorder's death.
     fn flush(&mut self) -> io::Result<()>;
@@ -75,6 +80,17 @@ impl<S: Sink> Output<S> {
         {
             self.failure = Some(error);
         }
+    }
+
+    /// Writes the calls, and empties the list.
+    #[inline]
+    pub fn write_calls(&mut self, calls: &mut Vec<Call>) {
+        if let Some(aside) = &mut self.aside {
+            aside.extend(calls.iter().copied().map(Record::Call));
+        } else if self.failure.is_none() && !calls.is_empty() {
+            self.failure = self.sink.write_calls(calls).err();
+        }
+        calls.clear();
     }
 
     pub fn flush(&mut self) {

@@ -104,6 +104,11 @@ pub fn children(pid: u32) -> impl Iterator<Item = u32> {
     children.into_iter()
 }
 
+/// The id that was last given to a process or thread, if the kernel tells.
+pub fn last_pid() -> Option<u32> {
+    read("sys/kernel", "ns_last_pid", 32).trim().parse().ok()
+}
+
 /// The entries of a folder whose names are numbers.
 pub fn numbers(folder: String) -> impl Iterator<Item = u32> {
     let entries = std::fs::read_dir(folder).into_iter().flatten().flatten();

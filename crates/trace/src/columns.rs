@@ -3,6 +3,9 @@
 //! Each value is stored as its difference from the one above it. Most columns then repeat a few
 //! bytes, which zstd all but removes, and a timestamp takes a byte or two.
 
+/// The most rows that [`Encoder::extend`] takes at once.
+pub const RUN_ROWS: usize = 64;
+
 /// Collects rows of `N` values. Column `i` gets the tag `i + 1`.
 pub struct Encoder<const N: usize> {
     columns: [Vec<u8>; N],
@@ -39,6 +42,36 @@ impl<const N: usize> Encoder<N> {
             }
         }
         self.rows += 1;
+    }
+
+    /// Does as [`Encoder::push`] would for each row, a column at a time.
+    #[inline]
+    pub fn extend(&mut self, rows: &[[u64; N]]) {
+        let mut changes = [0; N];
+        for row in rows {
+            (0..N).for_each(|index| changes[index] |= row[index] ^ self.previous[index]);
+        }
+        let mut bytes = [0; RUN_ROWS * 10];
+        for index in (0..N).filter(|&index| changes[index] != 0) {
+            self.fill(index);
+            let (mut previous, mut length) = (self.previous[index], 0);
+            for row in rows {
+                let mut coded = zigzag(row[index].wrapping_sub(previous));
+                previous = row[index];
+                while coded >= 1 << 14 {
+                    bytes[length] = coded as u8 | 0x80;
+                    (coded, length) = (coded >> 7, length + 1);
+                }
+                // Times take one byte or two at random, so a branch would often be mispredicted.
+                let more = u8::from(coded >= 0x80);
+                bytes[length] = coded as u8 | more << 7;
+                bytes[length + 1] = (coded >> 7) as u8;
+                length += 1 + usize::from(more);
+            }
+            self.columns[index].extend_from_slice(&bytes[..length]);
+            (self.previous[index], self.filled[index]) = (previous, self.rows + rows.len());
+        }
+        self.rows += rows.len();
     }
 
     #[inline(always)]
@@ -117,4 +150,32 @@ pub fn take_varint(bytes: &mut &[u8]) -> Option<u64> {
         }
     }
     None
+}
+
+#[test]
+fn runs_of_rows_give_the_bytes_that_single_rows_do() {
+    let mut state = 1_u64;
+    let rows = Vec::from_iter((0..1000_u64).map(|row| {
+        state = state.wrapping_mul(0x5851_f42d_4c95_7f2d).wrapping_add(1);
+        [
+            0,
+            7,
+            row / 150,
+            state >> (row % 64),
+            (row % 2) << 63,
+            state >> 50,
+        ]
+    }));
+    let (mut single, mut expected) = (Encoder::new(), Vec::new());
+    rows.iter().for_each(|&row| single.push(row));
+    single.drain_into(&mut expected);
+    for length in [1, 2, 37, RUN_ROWS] {
+        let (mut encoder, mut payload) = (Encoder::new(), Vec::new());
+        for run in rows.chunks(length + 1) {
+            encoder.push(run[0]);
+            encoder.extend(&run[1..]);
+        }
+        encoder.drain_into(&mut payload);
+        assert!(payload == expected, "runs of {length}");
+    }
 }

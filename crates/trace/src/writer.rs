@@ -5,9 +5,9 @@ use std::io::{self, Write};
 use zerocopy::IntoBytes;
 
 use crate::chunk::{self, Header, kind};
-use crate::columns::Encoder;
+use crate::columns::{Encoder, RUN_ROWS};
 use crate::extras::{Extras, MAX_NAME_BYTES, MAX_VALUES};
-use crate::model::Record;
+use crate::model::{Call, Record};
 use crate::{lines, rows};
 
 /// Events in a full chunk: enough to spread zstd's set-up, few enough to stay in the CPU's cache.
@@ -108,6 +108,24 @@ impl<W: Write> Writer<W> {
             }
             _ => output.add_line(record),
         }
+    }
+
+    /// Adds each as a [`Record::Call`], faster than [`Writer::write`] would.
+    pub fn write_calls(&mut self, mut calls: &[Call]) -> io::Result<()> {
+        let mut run = [[0; rows::CALL_COLUMNS]; RUN_ROWS];
+        while !calls.is_empty() {
+            let room = CHUNK_EVENTS - self.calls.columns.rows();
+            let count = calls.len().min(room).min(RUN_ROWS);
+            for (row, call) in run.iter_mut().zip(&calls[..count]) {
+                *row = rows::from_call(call, None);
+            }
+            self.calls.columns.extend(&run[..count]);
+            calls = &calls[count..];
+            if count == room {
+                self.output.end_table(&mut self.calls)?;
+            }
+        }
+        Ok(())
     }
 
     /// Ends the open chunks, so that all that was written can be read even if this process dies.

@@ -14,6 +14,10 @@ use crate::{Control, Ring, Running};
 pub const RINGS: usize = 1024;
 /// Words in a ring: 1 MiB, or 32,768 calls.
 pub const RING_WORDS: usize = 1 << 17;
+/// The ring of the first thread to record, which in most programs is by far the busiest. It has
+/// 8 MiB, which lasts a thread that calls flat out for longer than a scheduler keeps the recorder away.
+pub const LARGE_RING: usize = 1;
+const LARGE_RING_WORDS: usize = 1 << 20;
 /// The ring for definitions and completions, which no thread owns.
 pub const DEFINITIONS_RING: usize = 0;
 
@@ -22,7 +26,7 @@ pub const DEFINITIONS_RING: usize = 0;
 struct Position(AtomicU64);
 
 #[repr(C, align(4096))]
-struct Words([AtomicU64; RING_WORDS]);
+struct Words<const N: usize>([AtomicU64; N]);
 
 /// Made only of atomic integers, so any bytes are valid and the other process may write at any time.
 #[repr(C)]
@@ -30,7 +34,8 @@ struct Layout {
     control: Control,
     positions: [[Position; 2]; RINGS],
     running: [Running; RINGS],
-    words: [Words; RINGS],
+    words: [Words<RING_WORDS>; RINGS],
+    large: Words<LARGE_RING_WORDS>,
     mailbox: Mailbox,
 }
 
@@ -70,7 +75,11 @@ impl Channel {
     #[inline(always)]
     pub fn ring(&self, index: usize) -> Ring<'_> {
         let [head, tail] = &self.layout().positions[index];
-        Ring::new(&head.0, &tail.0, &self.layout().words[index].0)
+        let words: &[AtomicU64] = match index {
+            LARGE_RING => &self.layout().large.0,
+            _ => &self.layout().words[index].0,
+        };
+        Ring::new(&head.0, &tail.0, words)
     }
 
     pub fn mailbox(&self) -> &Mailbox {

@@ -19,7 +19,7 @@ mod wait;
 
 use std::sync::atomic::AtomicU64;
 
-pub use channel::{Channel, DEFINITIONS_RING, RING_WORDS, RINGS};
+pub use channel::{Channel, DEFINITIONS_RING, LARGE_RING, RING_WORDS, RINGS};
 pub use control::{AgentState, Clock, Control, Lost, Settings, Sources};
 pub use ring::{Consumer, Corrupt, Producer, Push, Ring, Words};
 pub use running::Running;

@@ -8,6 +8,9 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 // From the parent, so that the model check can supply its own.
 use super::AtomicU64;
 
+/// A ring counts as filling at this many words, or at a quarter of its capacity if that is less.
+const FILLING_WORDS: u64 = 1 << 15;
+
 /// A view of one ring's memory.
 #[derive(Clone, Copy)]
 pub struct Ring<'a> {
@@ -37,7 +40,8 @@ impl<'a> Ring<'a> {
             .wrapping_add(position as usize & (self.words.len() - 1)) as usize
     }
 
-    fn capacity(&self) -> u64 {
+    /// In words.
+    pub fn capacity(&self) -> u64 {
         self.words.len() as u64
     }
 }
@@ -67,7 +71,7 @@ impl<T: AsRef<[u64]> + ?Sized> Words for T {
 #[must_use]
 pub enum Push {
     Done,
-    /// Done, but the ring is filling: wake the consumer. Said at most once a quarter ring.
+    /// Done, but the ring is filling: wake the consumer. Said at most once in each such stretch.
     Filling,
     Full,
 }
@@ -148,9 +152,9 @@ impl Producer {
         let Some(free) = ring.capacity().checked_sub(used) else {
             return Push::Full;
         };
-        let quarter = ring.capacity() / 4;
-        self.limit = end.wrapping_add(free.min(quarter));
-        if used >= quarter {
+        let stretch = FILLING_WORDS.min(ring.capacity() / 4);
+        self.limit = end.wrapping_add(free.min(stretch));
+        if used >= stretch {
             Push::Filling
         } else {
             Push::Done

@@ -4,8 +4,8 @@
 //! takes the promise that the object outlives the handle's use.
 #![allow(unsafe_code)]
 
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use std::sync::atomic::{AtomicU32, AtomicU64, fence};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use crate::api::Ptr;
 use crate::api::hsa as api;
@@ -190,6 +190,13 @@ impl Queue {
         })
     }
 
+    /// Fetches a slot that we are about to write, while its producer writes the next.
+    #[inline]
+    pub fn prefetch(self, index: u64) {
+        let ring = self.field(Self::RING).load(Relaxed);
+        crate::sys::prefetch_to_write((ring + (index & (self.size() - 1)) * 64) as usize);
+    }
+
     /// The packet at `index`, if its producer has finished it.
     pub fn written(self, index: u64) -> Option<Packet> {
         self.slot(index)
@@ -341,7 +348,7 @@ impl Packet {
         (1..8).for_each(|index| self.word(index).store(0, Relaxed));
         store_fence();
         self.half(0).store(BARRIER_AND, Release);
-        fence(SeqCst);
+        store_fence();
     }
 }
 

@@ -154,6 +154,7 @@ impl Holds {
             return None;
         }
         let start = queue.write_index().fetch_add(count + 1, SeqCst) + 1;
+        queue.prefetch(start - 1);
         hold.open(start, start + count);
         Some(start)
     }
@@ -194,7 +195,9 @@ impl Holds {
                     editor.missed(end - written);
                 }
             }
-            if gated || written == end {
+            if gated {
+                hold.free_gate();
+            } else if written == end {
                 hold.free();
             } else {
                 hold.next.store(written, SeqCst);
@@ -261,6 +264,13 @@ impl Hold {
         self.state.store(OPEN, Release);
     }
 
+    /// Behind a gate no producer depends on seeing another's hold go, so this needs no fence.
+    fn free_gate(&self) {
+        self.next.store(u64::MAX, Relaxed);
+        self.state.store(FREE, Release);
+    }
+
+    /// Of two producers that free their holds and then publish, at least one sees both go.
     fn free(&self) {
         self.next.store(u64::MAX, Relaxed);
         self.state.store(FREE, SeqCst);

@@ -58,16 +58,16 @@ impl Thread {
     /// Has the kernel map pages in a few growing steps, where each would otherwise fault by itself.
     /// A thread that writes little still takes little memory. Gives the position that it reached.
     fn map_ahead(&self, ring: Ring<'_>, next: Range<u64>) -> u64 {
-        const WORDS: u64 = RING_WORDS as u64;
-        if next.start < WORDS && next.end > self.mapped.get() {
+        let words = ring.capacity();
+        if next.start < words && next.end > self.mapped.get() {
             let start = next.start / PAGE_WORDS * PAGE_WORDS;
-            let end = next.end + (3 * next.end).min(WORDS / 4);
-            let end = end.next_multiple_of(PAGE_WORDS).min(WORDS);
+            let end = next.end + (3 * next.end).min(RING_WORDS as u64 / 4);
+            let end = end.next_multiple_of(PAGE_WORDS).min(words);
             sys::populate(ring.address(start), (end - start) as usize * 8);
             self.mapped.set(end);
         }
         match next.start.max(self.mapped.get()) {
-            WORDS.. => u64::MAX,
+            mapped if mapped >= words => u64::MAX,
             mapped => mapped,
         }
     }

@@ -1,6 +1,6 @@
 //! Ties a call stack to the call or the work that it led to.
 
-use wavetap_wire::message::{Body, CallStack};
+use wavetap_wire::message::CallStack;
 use wavetap_wire::{Lost, Sources};
 
 use super::{Outer, Thread};

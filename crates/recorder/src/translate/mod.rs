@@ -30,6 +30,8 @@ const CLOCK_ERROR: u64 = 1_000_000;
 const NOTES_LIMIT: usize = 100;
 /// No function has more values than this.
 const VALUES_LIMIT: usize = 256;
+/// Calls go to the sink in runs of at most this many, which stay in the processor's first cache.
+const RUN_CALLS: usize = 128;
 
 /// How to bring a process's times onto the trace's clock.
 #[derive(Clone, Copy)]
@@ -103,7 +105,21 @@ impl Translator {
     /// Gives the id of the last call among the messages.
     pub fn translate<S: Sink>(
         &mut self,
+        words: &[u64],
+        clocks: Clocks<'_>,
+        out: &mut Output<S>,
+    ) -> Result<Option<u64>, Corrupt> {
+        let mut run = Vec::new();
+        let outcome = self.translate_in_runs(words, &mut run, clocks, out);
+        out.write_calls(&mut run);
+        outcome
+    }
+
+    /// Leaves the last calls in `run`.
+    fn translate_in_runs<S: Sink>(
+        &mut self,
         mut words: &[u64],
+        run: &mut Vec<trace::Call>,
         clocks: Clocks<'_>,
         out: &mut Output<S>,
     ) -> Result<Option<u64>, Corrupt> {
@@ -123,6 +139,7 @@ impl Translator {
                     (inner, Some(checked(values)?))
                 }
                 _ => {
+                    out.write_calls(run);
                     self.rarer(message, clocks, out)?;
                     continue;
                 }
@@ -132,8 +149,14 @@ impl Translator {
                 .ok_or(Corrupt)?;
             last_call = Some(call.correlation);
             match values {
-                None => out.write(&Record::Call(call)),
+                None => {
+                    run.push(call);
+                    if run.len() == RUN_CALLS {
+                        out.write_calls(run);
+                    }
+                }
                 Some(mut values) => {
+                    out.write_calls(run);
                     if let Some(size) = out.sizes.get(&call.function) {
                         size.add_value(&mut values);
                     }
