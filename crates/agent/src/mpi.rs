@@ -45,7 +45,7 @@ macro_rules! collectives {
             unsafe extern "C-unwind" fn hook($($argument: usize),*) -> i32 {
                 type Signature = unsafe extern "C-unwind" fn($($argument: usize),*) -> i32;
                 let sequence = CALLS.fetch_add(1, Relaxed);
-                let scope = Scope::enter(&FUNCTION, 0);
+                let mut scope = Scope::enter(&FUNCTION, 0);
                 scope.disown_inner_calls();
                 // SAFETY: a hook goes in only after `real` is known. The arguments are the caller's.
                 let result = unsafe { transmute::<usize, Signature>(FUNCTION.real())($($argument),*) };

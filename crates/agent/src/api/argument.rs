@@ -96,7 +96,7 @@ scalars! {
 #[cold]
 #[inline(never)]
 pub fn with_values<R: Argument>(
-    scope: Scope,
+    scope: &mut Scope,
     arguments: &[&dyn Argument],
     call: impl FnOnce() -> R,
 ) -> R {
@@ -106,7 +106,7 @@ pub fn with_values<R: Argument>(
 }
 
 #[inline(never)]
-fn finish(scope: Scope, arguments: &[&dyn Argument], result: &dyn Argument) {
+fn finish(scope: &mut Scope, arguments: &[&dyn Argument], result: &dyn Argument) {
     let mut room = [MaybeUninit::uninit(); VALUES_LIMIT];
     let mut all = Values {
         room: &mut room,

@@ -43,7 +43,7 @@ macro_rules! api_table {
                         return call();
                     }
                     let stream = FUNCTION.stream(None$(.or($argument.stream()))*);
-                    let scope = crate::thread::Scope::enter(&FUNCTION, stream);
+                    let mut scope = crate::thread::Scope::enter(&FUNCTION, stream);
                     if const { contains(stringify!($name), "hipGraphLaunch") } {
                         crate::hip::replaying(None$(.or($argument.graph()))*);
                     }
@@ -51,7 +51,7 @@ macro_rules! api_table {
                         crate::hip::number_devices();
                     }
                     if scope.wants_values() {
-                        return with_values(scope, &[$(&{ $argument }),*], call);
+                        return with_values(&mut scope, &[$(&{ $argument }),*], call);
                     }
                     call()
                 }

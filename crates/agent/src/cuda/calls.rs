@@ -281,7 +281,7 @@ impl Stack {
             cuda.open.fetch_sub(1, SeqCst);
         }
         match frame.scope {
-            Some(scope) if scope.wants_values() => scope.finish_with(&[status().into()]),
+            Some(mut scope) if scope.wants_values() => scope.finish_with(&[status().into()]),
             scope => drop(scope),
         }
         cuda.moments.exit(known.role, depth == 0, || status() == 0);

@@ -13,6 +13,7 @@ use wavetap_wire::message::{Body, Completion, Refusal, Work};
 
 use super::abi::{Place, Queue, Signal};
 use super::calls::{Calls, KernelSymbol};
+use super::conveyor::Conveyor;
 use super::describe;
 use super::lane::{End, Lane};
 use crate::process::{self, Generation, guarded};
@@ -21,6 +22,7 @@ use crate::sys;
 
 /// Signals made ahead of need, and the most that are kept for reuse.
 const FIRST_SIGNALS: usize = 256;
+const CONVEYED_SIGNALS: usize = 2048;
 const SPARE_SIGNALS: usize = 16384;
 const INCOMING: usize = 8192;
 /// Signals that may be given up for good, at about 200 bytes each, before we hand out no more.
@@ -49,8 +51,10 @@ pub struct Flight {
 }
 
 pub struct Flights {
+    /// Our own signals on their way to a hook, and their flights on their way to the collector.
+    conveyor: Conveyor<Signal, Flight, CONVEYED_SIGNALS>,
+    /// The same, for a burst that has emptied the conveyor.
     spare: ArrayQueue<Signal>,
-    /// Flights on our own signals, on their way from a hook to the collector.
     incoming: ArrayQueue<Flight>,
     /// Counts borrowed signals by hash, so that a store to any other signal takes no lock.
     borrowed_filter: Box<[AtomicU32]>,
@@ -104,6 +108,7 @@ pub enum Sweep {
 impl Default for Flights {
     fn default() -> Self {
         Self {
+            conveyor: Conveyor::default(),
             spare: ArrayQueue::new(SPARE_SIGNALS),
             incoming: ArrayQueue::new(INCOMING),
             borrowed_filter: (0..FILTER).map(|_| 0.into()).collect(),
@@ -142,8 +147,9 @@ impl Flights {
         describe::code_objects(calls, &outlet.session, None);
         outlet.describe_kernels(calls.kernels(None));
         self.lock().outlet = Some(outlet);
-        for _ in self.spare.len()..ahead {
-            calls.create_signal().map(|signal| self.spare.push(signal));
+        for signal in (self.conveyor.stock()..ahead).filter_map(|_| calls.create_signal()) {
+            let refused = self.conveyor.keeper().offer(signal);
+            refused.unwrap_or_else(|signal| self.keep(calls, signal));
         }
     }
 
@@ -183,16 +189,29 @@ impl Flights {
         drop(self.lock());
     }
 
-    /// A signal at 1, for a packet that has none. Only a burst that empties the pool makes a new one.
-    #[inline]
-    pub fn take_signal(&self) -> Option<Signal> {
+    /// Gives `edit` a signal at 1 for a packet that has none, and follows the flight that it returns.
+    /// Says whether there was a signal.
+    #[inline(always)]
+    pub fn add_own(&self, mut edit: impl FnMut(Signal) -> Flight) -> bool {
+        self.conveyor.exchange(
+            #[inline(always)]
+            |signal| Some(edit(signal)),
+        ) || self.take_spare().is_some_and(|signal| {
+            self.add_incoming(edit(signal));
+            true
+        })
+    }
+
+    /// Only a burst that empties the pool makes a new one.
+    #[cold]
+    fn take_spare(&self) -> Option<Signal> {
         self.spare.pop().or_else(|| {
             let calls = Calls::new().filter(|_| self.abandoned.load(Relaxed) < ABANDONED_SIGNALS);
             calls?.create_signal()
         })
     }
 
-    /// Reports a dispatch for which [`Flights::take_signal`] had none.
+    /// Reports a dispatch for which [`Flights::add_own`] had no signal.
     pub fn add_untimed(&self, id: u64) {
         if let Some(Outlet { session, .. }) = &self.lock().outlet {
             session.note(NO_SIGNAL);
@@ -218,8 +237,8 @@ impl Flights {
         }
     }
 
-    #[inline]
-    pub fn add_own(&self, mut flight: Flight) {
+    #[cold]
+    fn add_incoming(&self, mut flight: Flight) {
         while let Err(back) = self.incoming.push(flight) {
             flight = back;
             self.sweep(&mut self.lock(), Sweep::Recent);
@@ -355,7 +374,9 @@ impl Flights {
     /// Call when the runtime has shut down, and every handle with it.
     pub fn clear(&self) {
         let mut collector = self.lock();
-        while self.spare.pop().is_some() || self.incoming.pop().is_some() {}
+        self.remove_spares(drop);
+        self.conveyor.keeper().collect(drop);
+        while self.incoming.pop().is_some() {}
         self.forget_borrowed(&mut collector);
         collector.own.clear();
         collector.outlet = None;
@@ -365,7 +386,7 @@ impl Flights {
 
     /// In this order: a flight on its way from the one place to the other is counted meanwhile.
     fn is_empty(&self) -> bool {
-        self.incoming.is_empty() && self.held.load(SeqCst) == 0
+        self.conveyor.is_idle() && self.incoming.is_empty() && self.held.load(SeqCst) == 0
     }
 
     /// ROCm 7 warns at exit of each signal that is left.
@@ -375,23 +396,39 @@ impl Flights {
             .as_ref()
             .filter(|_| collector.shutting_down == 0)
         {
-            std::iter::from_fn(|| self.spare.pop())
-                .for_each(|signal| outlet.calls.destroy_signal(signal));
+            self.remove_spares(|signal| outlet.calls.destroy_signal(signal));
         }
+    }
+
+    fn remove_spares(&self, mut take: impl FnMut(Signal)) {
+        while self.conveyor.exchange(|signal| {
+            take(signal);
+            None
+        }) {}
+        std::iter::from_fn(|| self.spare.pop()).for_each(take);
+    }
+
+    /// For a signal that the conveyor has no room for.
+    fn keep(&self, calls: Calls, signal: Signal) {
+        (self.spare.push(signal)).unwrap_or_else(|signal| calls.destroy_signal(signal));
     }
 
     fn sweep(&self, collector: &mut Collector, sweep: Sweep) {
         // Counted first, so that a thread that has just waited never sees a flight in neither place.
         self.held.fetch_add(1, SeqCst);
-        while let Some(flight) = self.incoming.pop() {
-            if let Some(place) = flight.place {
-                collector
-                    .own
-                    .entry(flight.queue)
-                    .or_default()
-                    .push(flight, place);
-                self.held.fetch_add(1, Relaxed);
-            }
+        let mut arrived = Vec::new();
+        self.conveyor
+            .keeper()
+            .collect(|flight| arrived.push(flight));
+        arrived.extend(std::iter::from_fn(|| self.incoming.pop()));
+        arrived.sort_unstable_by_key(|flight| (flight.generation, flight.id));
+        for run in arrived.chunk_by(|a, b| a.queue == b.queue) {
+            let lane = collector.own.entry(run[0].queue).or_default();
+            let placed = run
+                .iter()
+                .filter_map(|&flight| Some((flight, flight.place?)));
+            self.held.fetch_add(placed.clone().count(), Relaxed);
+            placed.for_each(|(flight, place)| lane.push(flight, place));
         }
         self.held.fetch_sub(1, Relaxed);
         if collector.outlet.is_none() || collector.shutting_down > 0 {
@@ -419,28 +456,34 @@ impl Flights {
         else {
             return;
         };
+        let mut keeper = self.conveyor.keeper();
         own.retain(|_, lane| {
-            lane.sweep(sweep, |flight, end| self.land(outlet, flight, end));
+            lane.sweep(sweep, |flight, end| {
+                if let Some(Err(signal)) = self
+                    .land(outlet, flight, end)
+                    .map(|free| keeper.offer(free))
+                {
+                    self.keep(outlet.calls, signal);
+                }
+            });
             lane.newest().is_some()
         });
     }
 
-    /// Reports a flight on one of our own signals.
-    fn land(&self, outlet: &mut Outlet, flight: Flight, end: End) {
+    /// Reports a flight on one of our own signals, and gives that if it can be used again.
+    fn land(&self, outlet: &mut Outlet, flight: Flight, end: End) -> Option<Signal> {
         outlet.report(flight, end == End::Signalled);
         process::get().hsa.probes.landed(&flight, true);
         self.held.fetch_sub(1, Relaxed);
         if end == End::Signalled {
             flight.signal.reset();
-            self.spare
-                .push(flight.signal)
-                .unwrap_or_else(|signal| outlet.calls.destroy_signal(signal));
-            return;
+            return Some(flight.signal);
         }
         self.abandoned.fetch_add(1, Relaxed);
         if flight.generation == outlet.session.generation {
             outlet.session.note(LOST_EDIT);
         }
+        None
     }
 
     /// Work whose signal is taken back before it has dropped is reported without times.

@@ -3,6 +3,7 @@
 mod abi;
 mod blits;
 mod calls;
+mod conveyor;
 mod describe;
 mod extensions;
 mod flights;

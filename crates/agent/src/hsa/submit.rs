@@ -115,11 +115,14 @@ impl Hsa {
             if let Some(signal) = launch.signal {
                 redirect();
                 self.flights.add_borrowed(flight(signal));
-            } else if let Some(signal) = self.flights.take_signal() {
-                packet.set_signal(signal);
-                redirect();
-                self.flights.add_own(flight(signal));
-            } else {
+            } else if !self.flights.add_own(
+                #[inline(always)]
+                |signal| {
+                    packet.set_signal(signal);
+                    redirect();
+                    flight(signal)
+                },
+            ) {
                 probe.settle(false);
                 self.flights.add_untimed(id);
             }

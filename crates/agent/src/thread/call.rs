@@ -157,7 +157,7 @@ impl Scope {
 
     /// Ends the call, with the values that its function's signature describes.
     #[inline(never)]
-    pub fn finish_with(mut self, values: &[u64]) {
+    pub fn finish_with(&mut self, values: &[u64]) {
         self.leave(Some(values));
     }
 

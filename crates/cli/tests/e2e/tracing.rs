@@ -344,7 +344,7 @@ fn what_a_full_ring_drops_is_counted_exactly() {
             trace.lost,
             counts([("calls", 6_000_011 - recorded), ("dispatches", 10)])
         );
-        assert!((32_000..=32_768).contains(&recorded), "{recorded}");
+        assert!((261_000..=262_144).contains(&recorded), "{recorded}");
         assert!(trace.stderr().contains("Lost records: 10 dispatches"));
     }
 }

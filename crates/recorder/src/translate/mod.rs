@@ -125,46 +125,55 @@ impl Translator {
     ) -> Result<Option<u64>, Corrupt> {
         let mut last_call = None;
         while let Some(message) = Message::next(&mut words)? {
-            let (inner, values) = match message.header.kind() {
-                message::Call::KIND => (
-                    InnerCall {
-                        call: message.body()?,
-                        ancestor: 0,
-                    },
-                    None,
-                ),
-                InnerCall::KIND => (message.body()?, None),
-                message::CallWithValues::KIND => {
-                    let (message::CallWithValues { inner }, values) = message.body_and_values()?;
-                    (inner, Some(checked(values)?))
-                }
-                _ => {
+            let inner = match message.header.kind() {
+                message::Call::KIND => InnerCall {
+                    call: message.body()?,
+                    ancestor: 0,
+                },
+                InnerCall::KIND => message.body()?,
+                kind => {
                     out.write_calls(run);
-                    self.rarer(message, clocks, out)?;
+                    if kind == message::CallWithValues::KIND {
+                        last_call = Some(self.call_with_values(message, clocks, out)?);
+                    } else {
+                        self.rarer(message, clocks, out)?;
+                    }
                     continue;
                 }
             };
-            let call = self
-                .call(message.header, inner, clocks, out)
-                .ok_or(Corrupt)?;
-            last_call = Some(call.correlation);
-            match values {
-                None => {
-                    run.push(call);
-                    if run.len() == RUN_CALLS {
-                        out.write_calls(run);
-                    }
-                }
-                Some(mut values) => {
-                    out.write_calls(run);
-                    if let Some(size) = out.sizes.get(&call.function) {
-                        size.add_value(&mut values);
-                    }
-                    out.write(&Record::CallWithValues(call, values));
-                }
+            if run.len() == RUN_CALLS {
+                out.write_calls(run);
             }
+            // Moving a finished call into the list would stall on its narrow fields.
+            let place = run.push_mut(trace::Call::default());
+            let Some(call) = self.call(message.header, inner, clocks, out) else {
+                run.pop();
+                return Err(Corrupt);
+            };
+            *place = call;
+            last_call = Some(inner.call.correlation);
         }
         Ok(last_call)
+    }
+
+    /// Gives the call's id.
+    #[inline(never)]
+    fn call_with_values<S: Sink>(
+        &mut self,
+        message: Message<'_>,
+        clocks: Clocks<'_>,
+        out: &mut Output<S>,
+    ) -> Result<u64, Corrupt> {
+        let (message::CallWithValues { inner }, values) = message.body_and_values()?;
+        let mut values = checked(values)?;
+        let call = self
+            .call(message.header, inner, clocks, out)
+            .ok_or(Corrupt)?;
+        if let Some(size) = out.sizes.get(&call.function) {
+            size.add_value(&mut values);
+        }
+        out.write(&Record::CallWithValues(call, values));
+        Ok(call.correlation)
     }
 
     /// Reports a call that had not returned at `end`.
