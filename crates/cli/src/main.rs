@@ -71,15 +71,14 @@ fn main() -> ExitCode {
     {
         return code;
     }
-    let cli = Cli::try_parse_from(tracing::join_boolean_values(words.iter().cloned()))
-        .unwrap_or_else(|error| {
-            let lacks_dashes =
-                words.get(1).is_some_and(|word| word == "record") && !words.contains(&"--".into());
-            if error.use_stderr() && lacks_dashes {
-                say("wavetap: put `--` before the program, as in `wavetap record -- ./app`\n");
-            }
-            error.exit()
-        });
+    let cli = parse(tracing::join_boolean_values(words.iter().cloned())).unwrap_or_else(|error| {
+        let lacks_dashes =
+            words.get(1).is_some_and(|word| word == "record") && !words.contains(&"--".into());
+        if error.use_stderr() && lacks_dashes {
+            say("wavetap: put `--` before the program, as in `wavetap record -- ./app`\n");
+        }
+        error.exit()
+    });
     let outcome = match cli.command {
         Command::Record(args) => record::run(args),
         Command::Attach(args) => attach::run(args),
@@ -98,6 +97,19 @@ fn main() -> ExitCode {
     outcome.unwrap_or_else(|error| {
         complain(&error);
         ExitCode::FAILURE
+    })
+}
+
+/// As `Cli::try_parse_from`, but a clash among a command's options shows that command's usage.
+fn parse(words: impl IntoIterator<Item = std::ffi::OsString>) -> Result<Cli, clap::Error> {
+    let mut whole = <Cli as clap::CommandFactory>::command();
+    let matches = whole.try_get_matches_from_mut(words)?;
+    <Cli as clap::FromArgMatches>::from_arg_matches(&matches).map_err(|error| {
+        let name = matches.subcommand_name().unwrap_or_default();
+        match whole.find_subcommand_mut(name) {
+            Some(command) => error.format(command),
+            None => error.format(&mut whole),
+        }
     })
 }
 

@@ -126,8 +126,9 @@ impl<S: Copy, F: Copy, const CELLS: usize> Keeper<'_, S, F, CELLS> {
     /// Takes all that has come back, in order. A thread that is stopped in an exchange holds up no other's.
     pub fn collect(&mut self, mut take: impl FnMut(F)) {
         let conveyor = self.conveyor;
-        let mut collected = conveyor.collected.load(Relaxed);
-        for position in collected..conveyor.claimed.load(Acquire) {
+        let first = conveyor.collected.load(Relaxed);
+        let mut collected = first;
+        for position in first..conveyor.claimed.load(Acquire) {
             let cell = conveyor.cell(position);
             if !cell.is_back.load(Acquire) {
                 continue;

@@ -45,6 +45,7 @@ impl Trial {
 
     /// Whether the agent can hook this release of the runtimes. An error means that they do not start.
     pub fn tables(&self) -> Result<Finding> {
+        const FIRST_HIP_WITH_TABLES: u32 = 60_100_000;
         let mut program = self.launch("tables", &["--hsa-core-trace", "--hip-runtime-trace"])?;
         let ready = program.until("ready ")?;
         program.finish()?;
@@ -61,6 +62,9 @@ impl Trial {
         Ok(match (lacks(domain::HSA_CORE), version) {
             (true, _) => Finding::Failed(format!("HSA's are not recognised{notes}{newer}")),
             (false, 0) => Finding::Ok("HSA's are recognised; no HIP beside it starts".into()),
+            (false, ..FIRST_HIP_WITH_TABLES) if lacks(domain::HIP_RUNTIME) => Finding::Ok(format!(
+                "HSA's are recognised; {release} has none, so its calls are caught unless made through dlsym"
+            )),
             _ if lacks(domain::HIP_RUNTIME) => Finding::Warning(format!(
                 "those of {release} are not recognised{notes}{newer}"
             )),

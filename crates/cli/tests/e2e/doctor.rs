@@ -55,7 +55,11 @@ fn the_self_test_passes_on_every_gpu_of_a_machine() {
         check("kernel"),
         "ok: the kernel gives right results on gfx90a, gfx90a"
     );
-    assert!(check("tables").starts_with("ok: those of HSA and of HIP "));
+    let tables = check("tables");
+    assert!(
+        tables.starts_with("ok: those of HSA and of HIP ")
+            || tables.starts_with("ok: HSA's are recognised; HIP 5.")
+    );
     assert!(check("launched").starts_with("ok: by the shadow index: 64 of 64 kernels"));
     assert!(check("attached").starts_with("ok: by the gate slot: 64 of 64 kernels"));
     assert!(check("probes").starts_with("ok: launched and attached: 128 of 128 kernels"));

@@ -317,4 +317,6 @@ fn a_usage_error_exits_with_2_and_starts_nothing() {
             "{options:?}"
         );
     }
+    let finished = run(Out::new().record(&["--probe", "block"], "true"));
+    assert!(finished.stderr.contains("Usage: wavetap record "));
 }
