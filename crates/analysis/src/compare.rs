@@ -127,7 +127,17 @@ impl Change {
                 .map_or(welch, |paired| paired.min(welch))
                 .max(NOISE_FLOOR)
         });
-        Self::judge((new - old) / old, noise, (new - old) * divisor(after))
+        let mut change = Self::judge((new - old) / old, noise, (new - old) * divisor(after));
+        // Counts have no noise. One side's few calls must not hide that the other has many more.
+        let is_double = |[a, b]: [f64; 2]| a.max(b) >= 2.0 * a.min(b);
+        if change.verdict == Verdict::Same
+            && measure == Measure::Total
+            && is_double([before.count as f64, after.count as f64])
+            && is_double([old, new])
+        {
+            change.verdict = Verdict::Unsure;
+        }
+        change
     }
 
     /// For the change of a sum, whose noise is at most that of its `parts` together.
@@ -194,4 +204,18 @@ fn critical_value(freedom: f64) -> f64 {
     ];
     let row = TABLE.iter().find(|&&(below, _)| freedom < below - 1e-9);
     row.map_or(2.576, |&(_, value)| value)
+}
+
+#[test]
+fn many_more_calls_are_not_the_same_however_noisy_the_few_were() {
+    let sample = |count, total| Sample {
+        count,
+        total,
+        spread: Some((1e12, 1.0)),
+        ..Sample::default()
+    };
+    let verdict = |after| Change::between(sample(2, 3_000_000), after, Measure::Total).verdict;
+    assert_eq!(verdict(sample(51, 6_000_000)), Verdict::Unsure);
+    assert_eq!(verdict(sample(3, 6_000_000)), Verdict::Same);
+    assert_eq!(verdict(sample(51, 3_500_000)), Verdict::Same);
 }

@@ -7,7 +7,7 @@ mod axis;
 mod survey;
 
 use std::cmp::Reverse;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
@@ -83,6 +83,11 @@ pub enum JobError {
          help: keep each run in a folder of its own, or name the traces one by one"
     )]
     Mixed { ranked: PathBuf, other: PathBuf },
+    #[error(
+        "{first:?} and {second:?} are of one recording, as a flight recorder's snapshots are\n\
+         help: name the traces one by one"
+    )]
+    SameRecording { first: PathBuf, second: PathBuf },
 }
 
 impl Job {
@@ -112,9 +117,25 @@ impl Job {
         order.sort_by_key(|&(first, _)| (first.is_none(), first.flatten().map(|it| it.rank)));
 
         let (mut files, mut ranks, mut reference) = (Vec::new(), Vec::new(), None);
+        let mut recordings = BTreeMap::new();
         for (index, (first, path)) in order.into_iter().enumerate() {
             let otherwise = first.flatten().map_or(index as u32, |first| first.rank);
-            let survey = Survey::of(open(path)?, otherwise)?;
+            let mut survey = Survey::of(open(path)?, otherwise)?;
+            // A file that ends before its first record has no clock, and must not move the job's start.
+            if let (None, Some(first)) = (survey.identity, files.first())
+                && survey.clock.start_unix == 0
+            {
+                let (first, clock): (&File, _) = (first, &mut survey.clock);
+                (clock.host, clock.start, clock.start_unix) =
+                    (first.host.clone(), first.start, first.start_unix);
+            }
+            if let Some(identity @ (_, 1..)) = survey.identity.filter(|_| size.is_none())
+                && let Some(earlier) =
+                    recordings.insert((survey.clock.host.clone(), identity), path)
+            {
+                let (first, second) = (earlier.clone(), path.clone());
+                return Err(JobError::SameRecording { first, second });
+            }
             let rows = survey.ranks.values().cloned();
             ranks.extend(rows.map(|row| RankRow { file: index, ..row }));
             files.push(File {

@@ -23,6 +23,8 @@ const MAX_COLLECTIVES: usize = 1 << 20;
 pub struct Survey {
     pub ranks: BTreeMap<u32, RankRow>,
     pub processes: BTreeMap<ProcessKey, u32>,
+    /// The pid of its first process, and when that joined the recording.
+    pub identity: Option<(u32, u64)>,
     pub clock: Clock,
     pub warnings: Vec<Warning>,
     size: u32,
@@ -84,6 +86,7 @@ impl Survey {
             }
             Record::Process(process) => {
                 let (own, pid) = (process.rank(), process.pid);
+                self.identity.get_or_insert((pid, process.start));
                 let rank = own.map_or(otherwise, |own| own.rank);
                 self.size = self.size.max(own.map_or(0, |own| own.size));
                 self.processes.insert(process.key, rank);

@@ -298,6 +298,22 @@ fn merged_ranks_keep_their_events_apart() {
 }
 
 #[test]
+fn a_file_with_no_record_yet_changes_no_time_and_adds_no_host() {
+    let folder = MPI.folder();
+    let facts = || {
+        let source = Source::open(folder.path()).unwrap();
+        (
+            source.summary().definitions().recording().unwrap().start,
+            source.job().unwrap().hosts().len(),
+        )
+    };
+    let before = facts();
+    let empty = File::create(folder.path().join("0.wavetap")).unwrap();
+    Writer::new(empty).finish().unwrap();
+    assert_eq!(facts(), before);
+}
+
+#[test]
 fn a_missing_rank_is_named_and_a_second_run_refused() {
     let folder = MPI.folder();
     std::fs::remove_file(folder.path().join("8.wavetap")).unwrap();
