@@ -15,12 +15,14 @@ const PYTHON_LINTERS: &[&str] = &["mypy==2.5.0", "ruff==0.17.8"];
 
 /// Programs for the unpacked ROCm 7 have a run path to it, and to a newer C library. That outranks
 /// `LD_LIBRARY_PATH`, through which some tests swap in an edited runtime, and does not reach the
-/// libraries of LLVM 19's OpenMP.
+/// libraries of LLVM 19's OpenMP. Its compiler also rejects the distribution's rocPRIM.
 const NOT_ON_UNPACKED_ROCM: &[&str] = &[
     "loading::a_private_copy_of_the_runtime",
     "loading::a_runtime_whose_tables_are_not_recognised",
     "loading::functions_without_a_wrapper",
     "openmp::",
+    "report::a_target_construct",
+    "libraries::rocprim",
 ];
 
 pub fn test() -> Result<()> {

@@ -45,14 +45,7 @@ impl Occupancy {
         let groups = |waves_per_simd: u32| waves_per_simd * Self::SIMDS / waves;
         let limits = [
             (Limit::WorkgroupSize, groups(Self::MAX_WAVES_PER_SIMD)),
-            (
-                Limit::Vgprs,
-                groups(fit(Self::SIMD_VGPRS, resources.vgprs, 8)),
-            ),
-            (
-                Limit::Sgprs,
-                groups(fit(Self::SIMD_SGPRS, resources.sgprs, 1)),
-            ),
+            // It wins a tie, since a compiler takes as many registers as the LDS leaves room for.
             (
                 Limit::Lds,
                 fit(
@@ -60,6 +53,14 @@ impl Occupancy {
                     resources.lds_bytes,
                     target.lds_granule(),
                 ),
+            ),
+            (
+                Limit::Vgprs,
+                groups(fit(Self::SIMD_VGPRS, resources.vgprs, 8)),
+            ),
+            (
+                Limit::Sgprs,
+                groups(fit(Self::SIMD_SGPRS, resources.sgprs, 1)),
             ),
         ];
         let least = limits.into_iter().min_by_key(|(_, workgroups)| *workgroups);

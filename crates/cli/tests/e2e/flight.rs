@@ -28,6 +28,12 @@ fn nth(job: &Job, number: usize) -> Loaded {
     snapshot(&job.out().file(&format!("-snapshot-{number}.wavetap")))
 }
 
+/// An old ROCm brings notes of its own.
+fn triggers(trace: &Loaded) -> Vec<&str> {
+    let notes = trace.notes.iter().map(String::as_str);
+    Vec::from_iter(notes.filter(|note| note.starts_with("triggered: ")))
+}
+
 fn unfinished(trace: &Loaded) -> Vec<String> {
     let name = |d: &Dispatch| {
         trace
@@ -89,7 +95,7 @@ fn a_signal_saves_what_is_running_and_the_recording_loses_nothing_by_it() {
         job.run("launch 5; wait; push stuck; block");
         signal(job.recorder(), Signal::SIGUSR1);
         let saved = nth(&job, 1);
-        assert_eq!(saved.notes, ["triggered: SIGUSR1"]);
+        assert_eq!(triggers(&saved), ["triggered: SIGUSR1"]);
         assert_eq!(
             saved.kernels(),
             [("count".into(), 5), ("stuck".into(), 1)].into()
@@ -126,7 +132,7 @@ fn a_slow_kernel_and_a_slow_range_each_trigger_a_snapshot() {
         job.run("push step; block; sleep-ms 60; wait; pop");
         let saved = nth(&job, 1);
         assert!(
-            saved.notes[0].starts_with(cause) && !saved.notes[0].contains(';'),
+            matches!(triggers(&saved)[..], [note] if note.starts_with(cause) && !note.contains(';')),
             "{:?}",
             saved.notes
         );
@@ -154,7 +160,7 @@ fn a_hang_triggers_a_snapshot_that_names_what_hangs() {
         }
         job.run("wait; launch 1; wait; block; launch 1");
     };
-    assert!(saved.notes[0].starts_with("triggered: no kernel or copy finished for "));
+    assert!(triggers(&saved)[0].starts_with("triggered: no kernel or copy finished for "));
     job.run("wait");
     job.finish();
 }
@@ -180,9 +186,14 @@ fn a_crash_writes_the_window_and_a_workers_crash_a_snapshot() {
     let mut parent = Program::start(command.arg(workload()));
     let saved = snapshot(&out.file("-snapshot-1.wavetap"));
     let cause = format!("triggered: process {} was killed by SIGKILL", parent.pid);
-    assert_eq!((saved.notes, saved.dispatches.len()), (vec![cause], 7));
+    assert_eq!(
+        (triggers(&saved), saved.dispatches.len()),
+        (vec![&*cause], 7)
+    );
     parent.child.close_stdin();
     parent.child.wait().assert_success();
+    let as_ranks = run(wavetap().arg("report").arg(out.0.path()));
+    assert!(as_ranks.stderr.contains("are of one recording"));
 }
 
 #[test]

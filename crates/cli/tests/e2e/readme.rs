@@ -69,6 +69,9 @@ fn every_example_works() {
                 use_runtime(&mut doctor, Toolchain::get());
                 run(doctor)
             }
+            ["wavetap", "sim", ..] if !Toolchain::get().supports("gfx942") => {
+                run(shell(&line.replacen("sim", "sim --gpu gfx90a", 1), folder))
+            }
             ["wavetap", "top", ..] => run(shell(&format!("{line} -n 1"), folder)),
             ["wavetap", "view", ..] => {
                 let mut view =

@@ -123,7 +123,9 @@ fn preloaded_arguments_reach_a_kernel() {
     let mut objdump = Command::new(toolchain.llvm_tool("llvm-objdump"));
     objdump.args(["-D", "-j", ".rodata"]);
     let descriptor = run(objdump.arg(toolchain.code_object(source, arch, &flags))).stdout;
-    assert!(descriptor.contains(".amdhsa_user_sgpr_kernarg_preload_length 7\n"));
+    // The four arguments take 7 words. LLVM 22 adds the hidden one that the kernel reads.
+    let has = |words| descriptor.contains(&format!("_kernarg_preload_length {words}\n"));
+    assert!(has(7) || has(12), "{descriptor}");
 
     let program = toolchain.hip_program(source, &[arch], &flags);
     let (finished, _) = run_logged(sim_on(arch, program).arg("2"));

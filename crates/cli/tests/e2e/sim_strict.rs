@@ -15,7 +15,13 @@ fn sim(options: &[&str], argument: &str) -> Finished {
     command
         .env_remove("WAVETAP_SIM_STRICT")
         .args(["sim", "--gpu", toolchain.arch()]);
-    run(command.args(options).arg("--").arg(program).arg(argument))
+    let mut finished = run(command.args(options).arg("--").arg(program).arg(argument));
+    // ROCm 7 says this of HIP's own signals.
+    let lines = finished.stderr.split_inclusive('\n');
+    finished.stderr = lines
+        .filter(|line| !line.starts_with("Warning: Resource leak detected"))
+        .collect();
+    finished
 }
 
 /// `FILE:LINE` of the line that ends with this comment.

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use serde_json::Value;
-use wavetap_devkit::{Toolchain, c_library, python_release, run, system_program};
+use wavetap_devkit::{Toolchain, Version, c_library, python_release, run, system_program};
 use wavetap_trace::{Frame, Language};
 
 use crate::job::{Job, Mode, Out, modes, program_source, sim, wavetap};
@@ -105,10 +105,13 @@ fn native_stacks_have_the_programs_own_lines_without_frame_pointers() {
         assert_eq!(tally(&ids).len(), 7);
         let stack = trace.calls_of("hipDeviceSynchronize")[0].stack;
         assert_eq!(as_announced(&frames(&trace, stack)), wait);
-        assert_eq!(trace.copies.len(), 1);
+        let copies = trace.copies.iter();
+        let copies = copies.map(|copy| as_announced(&frames(&trace, copy.origin.stack)));
+        // HIP 5 writes small pageable data into the GPU's memory with the CPU.
+        let is_copy = Toolchain::get().version() >= Version(6, 0);
         assert_eq!(
-            as_announced(&frames(&trace, trace.copies[0].origin.stack)),
-            copy
+            Vec::from_iter(copies),
+            Vec::from_iter(is_copy.then_some(copy))
         );
     }
 }

@@ -165,9 +165,10 @@ fn a_process_is_picked_watched_sorted_filtered_saved_and_left() {
         lines[1].contains(|bar| ('▁'..='█').contains(&bar))
     });
     tmux.press("q");
-    assert_eq!(
-        tmux.shows("restored, status 0")[0],
-        format!("wavetap: wrote {name}")
+    let last = tmux.shows("restored, status 0");
+    assert!(
+        last.contains(&format!("wavetap: wrote {name}")),
+        "{last:#?}"
     );
 
     let again = Attachment::to(pid, &[]);

@@ -80,7 +80,10 @@ fn a_recording_in_which_nothing_was_probed_says_why() {
             "check --kernel-iteration-range",
         ),
     ] {
-        let mut job = Job::start(Mode::Launched, &["--probe", "memory", filter]);
+        let mut job = Job::start(
+            Mode::Launched,
+            &["--kernel-trace", "--probe", "memory", filter],
+        );
         job.run("launch 3");
         let notes = job.finish().notes;
         assert!(matches!(&*notes, [note] if note.contains(why)), "{notes:?}");

@@ -64,17 +64,23 @@ fn planted_problems_are_reported_at_their_lines_and_mended_kernels_have_none() {
             }),
     );
     problems.sort_by_key(|problem| problem.0);
+    let has_short_lines = Toolchain::get().arch() == "gfx90a";
     let expected = [
         // Each half of a wave takes 32 passes in place of one.
         ("bank-conflict", [64.0, 62.0, 0.0]),
         ("divergent", [64.0, 16.0, 64.0]),
-        // Rows are 256 bytes apart, and 64 adjacent floats fill two lines of 128 bytes.
-        ("strided", [64.0, 64.0, 2.0]),
+        // Rows are 256 bytes apart, and 64 adjacent floats fill two lines of 128 bytes, or four of 64.
+        (
+            "strided",
+            [64.0, 64.0, if has_short_lines { 4.0 } else { 2.0 }],
+        ),
     ];
-    assert_eq!(
-        problems,
-        expected.map(|(kind, figures)| (kind, line_of(kind).0, figures))
-    );
+    let mut expected = Vec::from(expected.map(|(kind, figures)| (kind, line_of(kind).0, figures)));
+    if has_short_lines {
+        // Every fourth float of 64 then takes four lines where one would do.
+        expected.push(("strided", line_of("divergent").0 + 1, [128.0, 4.0, 1.0]));
+    }
+    assert_eq!(problems, expected);
 
     let of = |name: &str, probe: &str| {
         probes
