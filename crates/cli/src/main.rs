@@ -46,7 +46,7 @@ enum Command {
     Report(report::Args),
     /// Show what got slower or faster between two traces
     Diff(diff::Args),
-    /// Write a trace as rocprofv3's CSV files or as a Perfetto timeline
+    /// Write a trace as CSV, JSON, rocpd, Perfetto, Parquet and other formats
     Export(export::Args),
     /// List the kernels in a program, library or code object, or disassemble them
     Inspect(inspect::Args),

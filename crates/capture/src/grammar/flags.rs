@@ -75,7 +75,7 @@ const ROWS: &[Row] = &[
     ("input i", Text("FILE"), "", Works(General, "A job file: .yaml, .yml, .json, .txt or .text")),
     ("output-directory d", Text("DIR"), "ROCPROF_OUTPUT_PATH", Works(General, "The folder to write in, which may hold placeholders [default: .]")),
     ("output-file o", Text("PREFIX"), "ROCPROF_OUTPUT_FILE_NAME", Works(General, "What the files' names begin with [default: %hostname%/%pid%]")),
-    ("output-format f", List("FORMAT", ","), "ROCPROF_OUTPUT_FORMAT", Works(General, "Any of csv, json, pftrace, otf2, rocpd and chrome, beside the .wavetap file [default: rocpd]")),
+    ("output-format f", List("FORMAT", ","), "ROCPROF_OUTPUT_FORMAT", Works(General, "Any of csv, json, pftrace, otf2, rocpd, chrome and parquet, beside the .wavetap file [default: rocpd]")),
     ("output-config", Bool, "ROCPROF_OUTPUT_CONFIG_FILE", Works(General, "Also write the settings to PREFIX_config.json, which -i takes as a job file")),
     ("minimum-output-data", Number("KIB"), "ROCPROF_MINIMUM_OUTPUT_BYTES", Works(General, "Write nothing if less was recorded, at 128 bytes a record")),
     ("log-level", Choice(&["fatal", "error", "warning", "info", "trace", "env", "config"]), "ROCPROF_LOG_LEVEL", Works(General, "fatal, error and warning leave out the files' names; config shows the options, env the added variables, info and trace both")),

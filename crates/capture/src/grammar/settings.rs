@@ -148,8 +148,12 @@ impl Values {
             }
         }
         if let Some(aggregate) = aggregate.filter(|_| !left_out.is_empty()) {
+            let proviso = match left_out.contains(&GRAPHS) {
+                true => format!("; --{GRAPHS} works with --kernel-trace"),
+                false => String::new(),
+            };
             warnings.push(format!(
-                "--{aggregate} leaves out what wavetap does not record: --{}",
+                "--{aggregate} leaves out what wavetap does not record: --{}{proviso}",
                 left_out.join(", --")
             ));
         }

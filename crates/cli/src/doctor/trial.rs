@@ -89,7 +89,7 @@ impl Trial {
         match run() {
             Ok(gpus) => Finding::Ok(format!("the kernel gives right results on {gpus}")),
             Err(error) => Finding::Failed(format!(
-                "{error:#}\nhelp: this ran with no profiler, so check ROCm and the GPU, as with `rocminfo`"
+                "{error:#}\nhelp: this ran with no profiler, so check ROCm and the GPU, as with `rocminfo`; on the virtual GPU, ROCm 5 needs `sim --gpu gfx90a`"
             )),
         }
     }

@@ -55,7 +55,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         "{}/#!/?url=http://127.0.0.1:{UI_PORT}{}",
         args.ui, offer.path
     );
-    let megabytes = offer.file.metadata()?.len() as f64 / 1e6;
+    let megabytes = (offer.file.metadata()?.len() as f64 / 1e5).ceil() / 10.0;
     say(&format!(
         "Serving {megabytes:.1} MB on 127.0.0.1:{port} until Ctrl-C.\n"
     ));

@@ -429,7 +429,7 @@ pub(crate) fn explain_emptiness<S: Sink>(out: &mut Output<S>) {
     match (out.probing.is_some() && !out.any_probed, out.any_kernel_chosen) {
         (false, _) => {}
         (true, true) => out.note(None, "no dispatch ran to its end with a probe\nhelp: unless a note gives another reason, check --kernel-iteration-range, which counts each kernel's launches from 1"),
-        (true, false) => out.note(None, "no dispatch ran with a probe: no kernel for an AMD GPU was launched whose name passes the filters\nhelp: --kernel-include-regex is searched for in the names that the summary shows in short"),
+        (true, false) => out.note(None, "no dispatch ran with a probe: no kernel for an AMD GPU was launched whose name passes the filters\nhelp: --kernel-include-regex is searched for in each kernel's whole name, which the summary shortens"),
     }
 }
 
