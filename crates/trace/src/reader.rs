@@ -51,12 +51,6 @@ pub trait Visitor {
     fn see(&mut self, record: &Record, chunk: u64);
 }
 
-/// For a record that owns nothing, and so needs no call to drop it.
-#[inline(always)]
-fn see(visitor: &mut impl Visitor, record: Record, chunk: u64) {
-    visitor.see(&std::mem::ManuallyDrop::new(record), chunk);
-}
-
 /// What is left of the current chunk.
 enum Pending {
     Records(vec::IntoIter<Record>),
@@ -110,17 +104,26 @@ impl<R: Read> Reader<R> {
             let chunk = self.chunk_offset;
             visitor.see(&record?, chunk);
             match &mut self.pending {
+                // Each loop fills one record in place, since moving one takes longer than reading it.
                 Pending::Calls(table, values) => {
+                    let mut record = Record::Call(Default::default());
                     while let Some(&row) = table.next_row() {
-                        match rows::value_count(&row) {
-                            None => see(visitor, Record::Call(rows::to_call(row)), chunk),
-                            Some(_) => visitor.see(&call(row, values), chunk),
+                        match (&mut record, rows::value_count(&row)) {
+                            (Record::Call(place), None) => {
+                                *place = rows::to_call(row);
+                                visitor.see(&record, chunk);
+                            }
+                            _ => visitor.see(&call(row, values), chunk),
                         }
                     }
                 }
                 Pending::Dispatches(table) => {
-                    while let Some(&row) = table.next_row() {
-                        see(visitor, Record::Dispatch(rows::to_dispatch(row)), chunk);
+                    let mut record = Record::Dispatch(Default::default());
+                    while let (Record::Dispatch(place), Some(&row)) =
+                        (&mut record, table.next_row())
+                    {
+                        *place = rows::to_dispatch(row);
+                        visitor.see(&record, chunk);
                     }
                 }
                 _ => {}
