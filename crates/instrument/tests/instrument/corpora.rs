@@ -2,9 +2,10 @@
 
 use std::collections::BTreeMap;
 use std::process::Command;
+use std::time::Duration;
 
 use wavetap_devkit::corpus::{self, Corpus};
-use wavetap_devkit::{run, say, system_program};
+use wavetap_devkit::{Child, say, system_program};
 use wavetap_instrument::Rewriter;
 use wavetap_isa::Container;
 
@@ -21,7 +22,9 @@ fn assert_llvm_decodes(bytes: &[u8], target: &str) -> usize {
         "--section=.wavetap.text",
         &format!("--mcpu={target}"),
     ]);
-    let listing = run(objdump.arg(file.path())).assert_success().stdout;
+    // Tensile's one object takes minutes.
+    let objdump = Child::spawn(objdump.arg(file.path())).with_timeout(Duration::from_secs(1200));
+    let listing = objdump.wait().assert_success().stdout;
     let is_bad =
         |line: &&str| line.starts_with("\t.") || line.contains("<unknown>") || line.contains("/*");
     assert_eq!(listing.lines().find(is_bad), None);

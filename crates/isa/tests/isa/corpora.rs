@@ -40,10 +40,16 @@ fn check_code_object(bytes: &[u8]) -> (usize, usize) {
         let again = decoded.draft().encode().map(|again| again.bytes());
         if again.as_deref() != Ok(&code[..line.bytes]) {
             let complaint = format!("{decoded}: {again:02x?}, not {:02x?}", &code[..line.bytes]);
-            changed.insert(decoded.name(), complaint);
+            changed.insert(line.text.clone(), (again.ok(), complaint));
         }
         (decoded, line)
     }));
+    // A compiler may set bits that the opcode ignores and no text shows, as in gfx90a's `buffer_wbl2`.
+    // Then LLVM's assembler must give what we do.
+    changed.retain(|text, (ours, _)| {
+        let theirs = llvm::assemble(std::slice::from_ref(text), object.target.name());
+        ours.is_none() || theirs[0].as_deref() != ours.as_deref()
+    });
     assert!(changed.is_empty(), "{changed:#?}");
     (object.kernels.len(), lines.len())
 }

@@ -2,8 +2,9 @@
 
 use std::path::Path;
 use std::process::Command;
+use std::time::Duration;
 
-use wavetap_devkit::{run, system_program};
+use wavetap_devkit::{Child, run, system_program};
 
 /// One instruction as LLVM shows it.
 pub struct Line {
@@ -21,7 +22,9 @@ fn tool(name: &str) -> Command {
 pub fn listing(object: &Path, target: &str) -> Vec<Line> {
     let mut objdump = tool("llvm-objdump");
     objdump.args(["-d", "-z", &format!("--mcpu={target}")]);
-    let output = run(objdump.arg(object)).assert_success().stdout;
+    // Tensile's one object takes minutes.
+    let objdump = Child::spawn(objdump.arg(object)).with_timeout(Duration::from_secs(1200));
+    let output = objdump.wait().assert_success().stdout;
     let parse = |line: &str| {
         let (text, comment) = line.strip_prefix('\t')?.split_once("// ")?;
         let (address, words) = comment.split_once(':')?;
