@@ -1,9 +1,10 @@
 //! Every instruction of other people's libraries prints as in LLVM, and encodes to the same bytes.
 
 use std::collections::BTreeMap;
+use std::process::Command;
 
 use wavetap_devkit::corpus::{self, Corpus};
-use wavetap_devkit::say;
+use wavetap_devkit::{run, say, system_program};
 use wavetap_isa::{CodeObject, Container, Instruction, Metadata};
 
 use crate::against_llvm::assert_agrees;
@@ -24,6 +25,9 @@ fn check_code_object(bytes: &[u8]) -> (usize, usize) {
     }
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, bytes).unwrap();
+    // Where assembly has left labels, LLVM would print them in place of the branches' distances.
+    let mut strip = Command::new(system_program("llvm-objcopy-22", "llvm-22"));
+    run(strip.arg("--discard-all").arg(file.path())).assert_success();
     let mut lines = llvm::listing(file.path(), object.target.name());
     // What lies between functions is padding.
     let functions = object.functions();
@@ -45,10 +49,10 @@ fn check_code_object(bytes: &[u8]) -> (usize, usize) {
         (decoded, line)
     }));
     // A compiler may set bits that the opcode ignores and no text shows, as in gfx90a's `buffer_wbl2`.
-    // Then LLVM's assembler must give what we do.
+    // And Tensile pads with zeros, which are an illegal instruction. Then LLVM's assembler must do as we do.
     changed.retain(|text, (ours, _)| {
         let theirs = llvm::assemble(std::slice::from_ref(text), object.target.name());
-        ours.is_none() || theirs[0].as_deref() != ours.as_deref()
+        theirs[0].as_deref() != ours.as_deref()
     });
     assert!(changed.is_empty(), "{changed:#?}");
     (object.kernels.len(), lines.len())
