@@ -15,7 +15,7 @@ use crate::support::*;
 
 const TARGET: &str = "WAVETAP_TEST_TARGET";
 const IMAGE: &str = "WAVETAP_TEST_IMAGE";
-/// Options, as variables: die at this call of the progress callback, counting from zero.
+/// Options, as variables. This one holds a step's name and how often to survive that step.
 pub const DIE_AT: &str = "WAVETAP_TEST_DIE_AT";
 pub const AS_NOBODY: &str = "WAVETAP_TEST_AS_NOBODY";
 pub const UNCHECKED_SECCOMP: &str = "WAVETAP_TEST_UNCHECKED_SECCOMP";
@@ -59,11 +59,14 @@ fn act_as_attacher(pid: u32) {
         setgid(Gid::from_raw(65534)).unwrap();
         setuid(Uid::from_raw(65534)).unwrap();
     }
-    let die_at = env::var(DIE_AT).ok().map(|count| count.parse().unwrap());
-    let (calls, own_pid) = (AtomicUsize::new(0), std::process::id());
+    let die_at = env::var(DIE_AT).ok();
+    let die_at = die_at.as_deref().map(|text| text.split_once(' ').unwrap());
+    let (survived, own_pid) = (AtomicUsize::new(0), std::process::id());
     let progress = |step| {
-        if Some(calls.fetch_add(1, Ordering::Relaxed)) == die_at {
-            println!("dying after {step:?}");
+        if let Some((fatal, repeats)) = die_at
+            && format!("{step:?}") == fatal
+            && survived.fetch_add(1, Ordering::Relaxed) == repeats.parse::<usize>().unwrap()
+        {
             send(own_pid, Signal::SIGKILL);
         }
     };

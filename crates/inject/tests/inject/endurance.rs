@@ -1,7 +1,8 @@
 //! Nothing accumulates in a target, however often it is attached to and wherever the attacher dies.
 
-use std::collections::BTreeSet;
 use std::os::unix::process::ExitStatusExt;
+
+use wavetap_inject::Step;
 
 use crate::attacher::{DIE_AT, run_attacher};
 use crate::support::*;
@@ -17,6 +18,16 @@ struct Footprint {
     descriptors: Vec<u32>,
     /// The permissions and name of each.
     mappings: Vec<String>,
+}
+
+/// What became of an attacher that was told to die at a step.
+#[derive(Debug, PartialEq)]
+enum Fate {
+    Killed,
+    /// It finished without reaching the step.
+    Attached,
+    /// Its timeout is short, so this happens on a busy machine.
+    GaveUp,
 }
 
 impl Subject {
@@ -51,30 +62,38 @@ impl Subject {
         }
     }
 
-    /// Kills an attacher at its `count`th step, and names that. `None` if it has fewer steps.
-    fn kill_attacher_at(&self, count: usize) -> Option<String> {
-        // Its timeout is short, so on a busy machine it may give up first.
-        for _ in 0..50 {
-            let finished = run_attacher(self.child.pid(), &[], &[(DIE_AT, &count.to_string())]);
-            // A thread that it left in the stub may be about to start another.
-            let pid = self.child.pid();
-            eventually("no thread blocks SIGHUP", || {
-                let blocked = u64::from_str_radix(&status(pid, "SigBlk"), 16).unwrap();
-                blocked & 1 == 0 && status(pid, "Threads") == self.threads.to_string()
-            });
-            if let Some((_, rest)) = finished.stdout.split_once("dying after ") {
-                assert_eq!(finished.status.signal(), Some(libc::SIGKILL));
-                return rest.lines().next().map(str::to_owned);
-            }
-            if finished
-                .assert_success()
-                .stdout
-                .contains("outcome: attached")
-            {
-                return None;
-            }
+    /// Kills an attacher at `step`, after it has passed that step `repeats` times.
+    ///
+    /// A count of all steps would not name one place: a busy thread takes any number of tries.
+    fn kill_attacher_at(&self, step: Step, repeats: usize) -> Fate {
+        let pid = self.child.pid();
+        let finished = run_attacher(pid, &[], &[(DIE_AT, &format!("{step:?} {repeats}"))]);
+        // A thread that it left in the stub may be about to start another.
+        eventually("no thread blocks SIGHUP", || {
+            let blocked = u64::from_str_radix(&status(pid, "SigBlk"), 16).unwrap();
+            blocked & 1 == 0 && status(pid, "Threads") == self.threads.to_string()
+        });
+        if finished.status.signal() == Some(libc::SIGKILL) {
+            return Fate::Killed;
         }
-        panic!("the attacher keeps failing");
+        let said = finished.assert_success().stdout;
+        match said.contains("outcome: attached") {
+            true => Fate::Attached,
+            false => Fate::GaveUp,
+        }
+    }
+}
+
+/// Calls `attempt` for each time that `step` comes in an attach, and counts the kills.
+fn kills_at(step: Step, mut attempt: impl FnMut(usize) -> Fate) -> usize {
+    let (mut kills, mut failures) = (0, 0);
+    loop {
+        match attempt(kills) {
+            Fate::Killed => (kills, failures) = (kills + 1, 0),
+            Fate::Attached => return kills,
+            Fate::GaveUp => failures += 1,
+        }
+        assert!(failures < 50, "the attacher never reaches {step:?}");
     }
 }
 
@@ -111,31 +130,24 @@ fn soak_thousand_cycles() {
 /// Kills the attacher at each step of a first attach, with a new target each time.
 fn sweep_first_attach(name: &str) {
     require!();
-    let mut steps = BTreeSet::new();
-    for count in 0.. {
-        let subject = Subject::start(name);
-        let descriptors = subject.footprint().descriptors;
-        let Some(step) = subject.kill_attacher_at(count) else {
-            break;
-        };
-        subject.attach();
-        let footprint = subject.footprint();
-        let copies = |start| {
-            footprint
-                .mappings
-                .iter()
-                .filter(|it| it.starts_with(start))
-                .count()
-        };
-        assert_eq!(footprint.descriptors, descriptors, "after {step}");
-        assert_eq!(copies("r-xp /memfd:"), 1, "libraries after {step}");
-        let stubs = footprint.mappings.iter().filter(|it| *it == "r-xp ");
-        assert_eq!(stubs.count(), 1, "stub pages after {step}");
-        finish(subject.child);
-        steps.insert(step);
+    for step in every_step() {
+        let kills = kills_at(step, |repeats| {
+            let subject = Subject::start(name);
+            let descriptors = subject.footprint().descriptors;
+            let fate = subject.kill_attacher_at(step, repeats);
+            subject.attach();
+            let footprint = subject.footprint();
+            let place = format!("{fate:?} at {step:?} {repeats}");
+            let mappings = || footprint.mappings.iter();
+            let libraries = mappings().filter(|it| it.starts_with("r-xp /memfd:"));
+            let stubs = mappings().filter(|it| *it == "r-xp ");
+            assert_eq!(footprint.descriptors, descriptors, "{place}");
+            assert_eq!((libraries.count(), stubs.count()), (1, 1), "{place}");
+            finish(subject.child);
+            fate
+        });
+        assert_ne!(kills, 0, "{step:?} never came");
     }
-    let expected = every_step().into_iter().map(|step| format!("{step:?}"));
-    assert_eq!(steps, expected.collect());
 }
 
 #[test]
@@ -155,11 +167,10 @@ fn soak_thousand_kills() {
     let subject = Subject::start("registers");
     subject.attach();
     let (first, size) = (subject.footprint(), status(subject.child.pid(), "VmSize"));
-    let (mut kills, mut count) = (0, 0);
+    let (mut kills, steps) = (0, every_step());
     while kills < 1000 {
-        match subject.kill_attacher_at(count) {
-            Some(_) => (kills, count) = (kills + 1, count + 1),
-            None => count = 0,
+        for &step in &steps {
+            kills += kills_at(step, |repeats| subject.kill_attacher_at(step, repeats));
         }
     }
     subject.attach();
