@@ -2,7 +2,10 @@
 
 use std::borrow::BorrowMut;
 use std::fmt;
+use std::fs::File;
 use std::io::{Read, Write};
+use std::os::fd::OwnedFd;
+use std::path::Path;
 use std::process::{self, Command, ExitStatus, Stdio};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
@@ -19,6 +22,11 @@ pub fn run(command: impl BorrowMut<Command>) -> Finished {
     let mut child = Child::spawn(command);
     child.close_stdin();
     child.wait()
+}
+
+/// Another process does it, since a file that any of our children may have open for writing cannot be run.
+pub fn copy_program(from: impl AsRef<Path>, to: impl AsRef<Path>) {
+    run(Command::new("cp").args([from.as_ref(), to.as_ref()])).assert_success();
 }
 
 /// A running program. Dropping it kills it and its descendants.
@@ -105,12 +113,12 @@ impl Child {
         }
     }
 
-    /// Makes [`Child::wait_for_line`] pass over the whole lines that have come so far.
+    /// Makes [`Child::wait_for_line`] pass over the whole lines that have been written so far.
     pub fn skip_output(&mut self) {
         self.log.0.wait_until(self.timeout, |streams| {
             streams.iter_mut().all(|stream| {
                 while stream.take_line("").is_some() {}
-                true
+                (stream.pipe.as_deref()).is_none_or(|pipe| !sys::is_readable(pipe, false))
             })
         });
     }
@@ -233,6 +241,8 @@ struct Stream {
     /// Where the next search for a line begins.
     cursor: usize,
     closed: bool,
+    /// It is read only under the lock, so each byte is either still in it or in `bytes`.
+    pipe: Option<Arc<File>>,
 }
 
 impl Stream {
@@ -265,16 +275,21 @@ impl Log {
         self.streams.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn collect(self: &Arc<Self>, index: usize, mut pipe: impl Read + Send + 'static) {
-        let log = self.clone();
+    fn collect(self: &Arc<Self>, index: usize, pipe: impl Into<OwnedFd>) {
+        let (log, pipe) = (self.clone(), Arc::new(File::from(pipe.into())));
+        log.streams()[index].pipe = Some(pipe.clone());
         thread::spawn(move || {
             let mut buffer = [0; 1 << 16];
-            while let Ok(count @ 1..) = pipe.read(&mut buffer) {
-                log.streams()[index].bytes.extend(&buffer[..count]);
+            loop {
+                while !sys::is_readable(&pipe, true) {}
+                let stream = &mut log.streams()[index];
                 log.changed.notify_all();
+                let Ok(count @ 1..) = (&*pipe).read(&mut buffer) else {
+                    (stream.closed, stream.pipe) = (true, None);
+                    return;
+                };
+                stream.bytes.extend(&buffer[..count]);
             }
-            log.streams()[index].closed = true;
-            log.changed.notify_all();
         });
     }
 

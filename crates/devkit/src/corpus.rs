@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 
 use crate::install::output_of;
 use crate::llama::Llama;
-use crate::paths::{cache_dir, fill_once};
+use crate::paths::{cache_dir, download_once};
 use crate::{debian_package, or_panic, say, triton};
 
 const LIBRARIES: &str = "usr/lib/x86_64-linux-gnu";
@@ -68,7 +68,7 @@ fn bitsandbytes() -> Result<PathBuf> {
     const EXTRACT: &str =
         "import glob, sys, zipfile; zipfile.ZipFile(*glob.glob('*.whl')).extract(*sys.argv[1:])";
     let dir = cache_dir()?.join("bitsandbytes-0.50.2");
-    fill_once(&dir, LIBRARY, || {
+    download_once(&dir, LIBRARY, || {
         say("downloading bitsandbytes with pip");
         let (python, scratch) = (triton::set_up().python(), tempfile::tempdir()?);
         let mut pip = Command::new(&python);

@@ -7,7 +7,7 @@ use std::process::Command;
 use anyhow::{Context, Result};
 
 use crate::install::{install_missing, output_of, update_lists};
-use crate::paths::{cache_dir, fill_once};
+use crate::paths::{cache_dir, download_once};
 use crate::{or_panic, say};
 
 const KEYRING: &str = "/usr/share/keyrings/debian-archive-keyring.gpg";
@@ -16,7 +16,7 @@ const KEYRING: &str = "/usr/share/keyrings/debian-archive-keyring.gpg";
 pub fn debian_package(suite: &str, package: &str) -> PathBuf {
     let unpack = || {
         let root = cache_dir()?.join(format!("{suite}-{package}"));
-        fill_once(&root, "usr", || {
+        download_once(&root, "usr", || {
             say(format_args!("unpacking {package} from Debian {suite}"));
             let apt = PrivateApt::new(&root.join("apt"), &[suite])?;
             apt.get(&["download"], &[package])?;
@@ -54,7 +54,7 @@ impl Tree {
     /// Gives the folder that holds `usr` and the [`MANIFEST`].
     pub fn unpack(&self) -> Result<PathBuf> {
         let root = cache_dir()?.join(self.folder);
-        fill_once(&root, MANIFEST, || {
+        download_once(&root, MANIFEST, || {
             let (what, place) = (self.description, root.display());
             say(format_args!("unpacking {what} into {place}"));
             let apt = root.join("apt");

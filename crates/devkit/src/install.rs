@@ -10,6 +10,9 @@ use anyhow::{Context, Result, bail, ensure};
 use crate::paths::{cache_dir, find_program, lock};
 use crate::{or_panic, say, sys};
 
+/// In the cache. It is held while packages are installed.
+const LOCK: &str = "packages.lock";
+
 /// Installs those of these Debian packages that are missing, through `sudo` when not root.
 pub fn system_packages(packages: &[&str]) {
     or_panic(install_missing(packages));
@@ -21,7 +24,11 @@ pub fn system_program(name: &str, package: &str) -> PathBuf {
 }
 
 pub(crate) fn find_or_install(name: &str, package: &str) -> Result<PathBuf> {
-    if find_program(name).is_none() {
+    // A program appears before the rest of its package does.
+    let installing = lock(&cache_dir()?.join(LOCK))?;
+    let is_missing = find_program(name).is_none();
+    drop(installing);
+    if is_missing {
         install_missing(&[package])?;
     }
     find_program(name).with_context(|| format!("{package} is installed, but {name} is not on PATH"))
@@ -31,7 +38,7 @@ pub(crate) fn install_missing(packages: &[&str]) -> Result<()> {
     if missing(packages).is_empty() {
         return Ok(());
     }
-    let _lock = lock(&cache_dir()?.join("packages.lock"))?;
+    let _lock = lock(&cache_dir()?.join(LOCK))?;
     let packages = missing(packages);
     if packages.is_empty() {
         return Ok(());

@@ -21,7 +21,7 @@ mod sys;
 mod toolchain;
 pub mod triton;
 
-pub use child::{Child, Finished, run};
+pub use child::{Child, Finished, copy_program, run};
 pub use compile::{c_library, c_program};
 pub use debian::debian_package;
 pub use gpu::real_gpu;

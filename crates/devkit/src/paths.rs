@@ -67,6 +67,15 @@ pub(crate) fn lock(path: &Path) -> Result<File> {
     acquire().with_context(|| format!("cannot lock {}", path.display()))
 }
 
+/// As [`fill_once`], for work that a mirror can fail for a moment.
+pub(crate) fn download_once(dir: &Path, proof: &str, fill: impl Fn() -> Result<()>) -> Result<()> {
+    fill_once(dir, proof, &fill).or_else(|error| {
+        crate::say(format_args!("{error:#}\ntrying once more"));
+        std::thread::sleep(std::time::Duration::from_secs(10));
+        fill_once(dir, proof, &fill)
+    })
+}
+
 /// Calls `fill` to create `dir`, unless an earlier call finished and `proof` is still inside it.
 ///
 /// Environments record their own path, so they cannot be built aside and renamed. A marker beside

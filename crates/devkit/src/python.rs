@@ -6,7 +6,7 @@ use std::process::Command;
 use anyhow::Result;
 
 use crate::install::{find_or_install, install_missing, output_of};
-use crate::paths::{cache_dir, digest, fill_once};
+use crate::paths::{cache_dir, digest, download_once};
 use crate::{or_panic, say};
 
 /// A virtual environment in the user's cache folder.
@@ -71,7 +71,7 @@ pub fn python_release(version: &str) -> Option<PathBuf> {
 fn set_up(packages: &[&str]) -> Result<PythonEnv> {
     let dir = cache_dir()?.join(format!("python-{}", digest(packages)));
     let env = PythonEnv { dir };
-    fill_once(&env.dir, "bin/python", || {
+    download_once(&env.dir, "bin/python", || {
         let python = find_or_install("python3", "python3")?;
         if output_of(Command::new(&python).args(["-c", "import ensurepip"])).is_err() {
             install_missing(&["python3-venv"])?;

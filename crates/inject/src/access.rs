@@ -6,21 +6,27 @@ use std::time::Duration;
 
 use crate::deadline::Deadline;
 use crate::error::{Absence, Denial, Hazard, Result};
-use crate::procfs::{Status, Task, read_text};
+use crate::procfs::{Status, Task, read_text, stat_field};
 
 const CAP_SYS_PTRACE: u32 = 19;
 const PF_KTHREAD: u64 = 0x0020_0000;
 
-/// Another injector holds a thread only briefly. A tracer that stays this long is a debugger.
+/// The name of an injector's thread that holds one of the target's.
+pub const TRACER_NAME: &str = "wavetap-ptrace";
+/// Another tool may hold a thread briefly too. A tracer that stays this long is a debugger.
 const TRACER_PATIENCE: Duration = Duration::from_millis(500);
 
-/// Returns a live thread of a process whose state allows an attach.
-pub fn admit(pid: u32) -> Result<Task> {
+/// Returns a live thread of a process whose state allows an attach. It waits for another injector
+/// until `deadline`.
+pub fn admit(pid: u32, deadline: &Deadline) -> Result<Task> {
     let patience = Deadline::after(TRACER_PATIENCE);
     loop {
         let (task, status) = Task::live(pid).ok_or(Absence::Exited)?;
         if let Some(tracer) = status.tracer() {
-            if patience.pause() {
+            let name = Task::leader(tracer).read("comm").ok();
+            // One that has no name has just ended.
+            let is_injector = name.is_none_or(|name| name.trim_end() == TRACER_NAME);
+            if patience.pause() || is_injector && deadline.pause() {
                 continue;
             }
             return Err(traced_by(tracer).into());
@@ -65,9 +71,7 @@ pub fn traced_by(thread: u32) -> Hazard {
 }
 
 fn is_kernel_thread(stat: &str) -> bool {
-    let after_name = stat.rsplit(')').next().unwrap_or_default();
-    let flags = after_name.split_whitespace().nth(6);
-    flags.is_some_and(|flags| flags.parse().is_ok_and(|bits: u64| bits & PF_KTHREAD != 0))
+    stat_field(stat, 9).is_some_and(|flags| flags & PF_KTHREAD != 0)
 }
 
 fn is_frozen(task: Task) -> bool {

@@ -21,6 +21,8 @@ use crate::threads::{Candidate, Survey};
 
 /// How often the threads are tried before the process's mappings are read again.
 const TRIES_PER_ROUND: usize = 8;
+/// How often the kernel must refuse a thread that has no tracer before the refusal is believed.
+const SEIZE_TRIES: usize = 20;
 
 /// A thread that now runs the stub.
 pub struct Started {
@@ -74,7 +76,7 @@ pub fn start_thread(
                     Err(Miss::Barred(cause)) => barred.push((candidate.task, cause)),
                     Err(Miss::Failed(cause)) => return Err(cause),
                 }
-                survey.reject(candidate.task);
+                survey.reject(&candidate);
             }
             deadline.pause();
         }
@@ -101,7 +103,7 @@ impl Attempt<'_> {
     /// A tracee that never stops cannot be detached, but the exit of its tracer frees it.
     fn run_on_own_thread(&self) -> Result<Started, Miss> {
         std::thread::scope(|scope| {
-            let builder = std::thread::Builder::new().name("wavetap-ptrace".into());
+            let builder = std::thread::Builder::new().name(access::TRACER_NAME.into());
             let tracer = builder.spawn_scoped(scope, || self.run());
             let outcome = tracer.during("start a thread")?.join();
             outcome.unwrap_or_else(|panic| std::panic::resume_unwind(panic))
@@ -126,7 +128,11 @@ impl Attempt<'_> {
         self.payload.report(Step::Seized);
         let start = Instant::now();
         tracee.interrupt()?;
-        let stop = next_stop(&tracee, STOP_PATIENCE)?;
+        let mut stop = next_stop(&tracee, STOP_PATIENCE)?;
+        // One that only waits for a core will stop, and its call may then need mending.
+        if stop.is_none() && task.status().is_ok_and(|now| now.state() != "D") {
+            stop = next_stop(&tracee, self.payload.timeout)?;
+        }
         let stop = stop.ok_or(Miss::Rejected("was in an uninterruptible sleep"))?;
 
         let outcome = self
@@ -194,8 +200,7 @@ impl Attempt<'_> {
 
     fn seize(&self) -> Result<Tracee, Miss> {
         let task = self.candidate.task;
-        let patience = Deadline::after(Duration::from_millis(20));
-        loop {
+        for _ in 0..SEIZE_TRIES {
             match Tracee::seize(task) {
                 Err(Errno::EPERM | Errno::EACCES | Errno::ENOSYS) => {}
                 other => return Ok(other?),
@@ -205,10 +210,9 @@ impl Attempt<'_> {
                 return Err(Miss::Rejected("was held by another tracer"));
             }
             // Another injector may have let go just now.
-            if !patience.pause() {
-                return Err(Miss::Barred(access::diagnose(task).into()));
-            }
+            std::thread::sleep(Duration::from_millis(1));
         }
+        Err(Miss::Barred(access::diagnose(task).into()))
     }
 
     /// Runs the stub on a thread at a safe point, and returns the address of the new thread's block.

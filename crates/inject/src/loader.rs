@@ -130,7 +130,11 @@ fn walk<'m>(
         if link.previous != previous || list.len() == MAX_OBJECTS || deadline.expired() {
             return None;
         }
-        // In other namespaces the loader's entry is a placeholder with no dynamic section.
+        // In other namespaces the loader's entry is a placeholder with no dynamic section. In the
+        // main one, such an entry has just been freed.
+        if link.dynamic == 0 && in_main_namespace {
+            return None;
+        }
         if link.dynamic != 0 {
             list.push(Library {
                 name: memory.string(link.name)?,

@@ -70,7 +70,8 @@ pub fn next_stop(tracee: &Tracee, limit: Duration) -> Result<Option<Stop>, Miss>
             }
         }
         if waited > SPIN && !deadline.pause() {
-            return Ok(None);
+            // The time may have passed while this thread had no core.
+            return Ok(tracee.stop());
         }
     }
 }

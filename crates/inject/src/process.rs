@@ -31,7 +31,7 @@ impl Process {
     /// Waits for a program that has only just started, or whose loader is at work.
     pub fn inspect(pid: u32, timeout: Duration) -> Result<Self> {
         until_settled(timeout, |deadline| {
-            let task = access::admit(pid)?;
+            let task = access::admit(pid, deadline)?;
             let memory = match Memory::open(task) {
                 Err(_) if !task.is_alive() => return Err(Failure::LoaderBusy.into()),
                 Err(error) if error.kind() == ErrorKind::PermissionDenied => {

@@ -5,6 +5,7 @@ use std::io::{self, Read};
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use zerocopy::{FromBytes, IntoBytes};
 
@@ -54,7 +55,9 @@ impl Task {
 
     /// The first thread that has not exited.
     pub fn live(pid: u32) -> Option<(Self, Status)> {
-        Self::all(pid).find_map(|task| Some((task, task.status().ok().filter(Status::alive)?)))
+        let alive = |task: Self| Some((task, task.status().ok().filter(Status::alive)?));
+        // A listing misses a thread whose creator exits meanwhile.
+        (0..3).find_map(|_| Self::all(pid).find_map(alive))
     }
 
     pub fn path(self, name: &str) -> PathBuf {
@@ -73,6 +76,13 @@ impl Task {
         self.status().is_ok_and(|status| status.alive())
     }
 
+    /// In steps of 10 ms.
+    pub fn cpu_time(self) -> Option<Duration> {
+        let stat = self.read("stat").ok()?;
+        let ticks = stat_field(&stat, 14)? + stat_field(&stat, 15)?;
+        Some(Duration::from_millis(10 * ticks))
+    }
+
     pub fn auxv(self) -> io::Result<Vec<u8>> {
         std::fs::read(self.path("auxv"))
     }
@@ -89,6 +99,12 @@ impl Task {
         let soft = row.and_then(|row| row.split_whitespace().next()?.parse().ok());
         Ok(soft.unwrap_or(u64::MAX))
     }
+}
+
+/// A number after the name in a `stat` file, by its place in proc(5).
+pub fn stat_field(stat: &str, place: usize) -> Option<u64> {
+    let after_name = stat.rsplit(')').next()?;
+    after_name.split_whitespace().nth(place - 3)?.parse().ok()
 }
 
 /// The text of a `status` file.

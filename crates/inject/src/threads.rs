@@ -11,7 +11,8 @@ const SETTLED: Duration = Duration::from_millis(20);
 const RELUCTANCE: Duration = Duration::from_millis(100);
 
 /// A running thread may be halfway through a long `write`, which a stop would cut short. So it is
-/// watched for this long first, and left alone for `TRANSFER_MEMORY` after it is seen to wait in one.
+/// watched for this long first. Once it is seen to wait in one, it is left alone until it has run for
+/// `TRANSFER_MEMORY`: a thread that waits for a core counts as running too.
 const WATCH: Duration = Duration::from_millis(2);
 const TRANSFER_MEMORY: Duration = Duration::from_millis(100);
 
@@ -114,7 +115,8 @@ pub struct Survey {
     /// For threads that wait for a lock: their count of context switches, and since when.
     lock_waits: HashMap<u32, (Option<u32>, Instant)>,
     rejections: HashMap<u32, (u32, Instant)>,
-    transfers: HashMap<u32, Instant>,
+    /// The CPU time of each thread when it was last seen in a transfer.
+    transfers: HashMap<u32, Duration>,
 }
 
 impl Survey {
@@ -147,8 +149,11 @@ impl Survey {
         all
     }
 
-    /// Notes that a thread was stopped in vain.
-    pub fn reject(&mut self, task: Task) {
+    /// Notes that a thread was stopped in vain. Where it ran says nothing of where it will wait.
+    pub fn reject(&mut self, &Candidate { task, activity, .. }: &Candidate) {
+        if activity == Activity::Running {
+            return;
+        }
         let count = self.rejections.get(&task.tid).map_or(0, |it| it.0);
         let entry = (count + 1, Instant::now());
         self.rejections.insert(task.tid, entry);
@@ -163,7 +168,11 @@ impl Survey {
 
     fn may_be_transferring(&self, task: Task) -> bool {
         let last = self.transfers.get(&task.tid);
-        self.start.elapsed() < WATCH || last.is_some_and(|it| it.elapsed() < TRANSFER_MEMORY)
+        let is_recent = |&then| {
+            task.cpu_time()
+                .is_none_or(|now| now < then + TRANSFER_MEMORY)
+        };
+        self.start.elapsed() < WATCH || last.is_some_and(is_recent)
     }
 
     fn has_settled(&mut self, task: Task) -> bool {
@@ -191,7 +200,7 @@ impl Survey {
                 let call = Call { number, arguments };
                 let activity = call.activity(self.foreign_allocator);
                 if activity.is_none() && call.fails_when_stopped() {
-                    self.transfers.insert(task.tid, Instant::now());
+                    self.transfers.insert(task.tid, task.cpu_time()?);
                 }
                 (activity?, Some(call))
             }

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, anyhow, bail};
 
 use super::{Route, Toolchain, Version, experimental};
 use crate::install::{install_missing, output_of};
-use crate::paths::{cache_dir, fill_once, find_program, path_variable};
+use crate::paths::{cache_dir, download_once, find_program, path_variable};
 use crate::say;
 
 pub(super) const LLVM_DIR: &str = "/usr/lib/llvm-19/bin";
@@ -170,7 +170,7 @@ pub(crate) fn conda_program() -> Option<PathBuf> {
 /// Gives the folder, in the cache, of an environment from conda-forge. `mark` is a file in it.
 pub fn conda_install(folder: &str, packages: &[&str], mark: &str, what: &str) -> Result<PathBuf> {
     let prefix = cache_dir()?.join(folder);
-    fill_once(&prefix, mark, || {
+    download_once(&prefix, mark, || {
         let conda = conda_program().context("none of micromamba, mamba and conda is on PATH")?;
         say(format_args!(
             "installing {what} from conda-forge into {}",

@@ -5,7 +5,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
 
 use nix::sys::signal::Signal;
-use wavetap_devkit::{Child, system_program};
+use wavetap_devkit::{Child, copy_program, system_program};
 use wavetap_inject::{Failure, Hazard, Payload, Target};
 
 use crate::attacher::{AS_NOBODY, UNCHECKED_SECCOMP, outcome};
@@ -50,9 +50,9 @@ fn in_container(mode: &str, check: impl FnOnce(u32)) {
     for folder in ["lib64", "proc", "tmp", "run"] {
         fs::create_dir(inside(folder)).unwrap();
     }
-    fs::copy(LOADER, inside(&LOADER[1..])).unwrap();
+    copy_program(LOADER, inside(&LOADER[1..]));
     fs::copy(libc_path(), inside("lib64/libc.so.6")).unwrap();
-    fs::copy(program("idle", &[]), inside("idle")).unwrap();
+    copy_program(program("idle", &[]), inside("idle"));
     let set_mode = |mode| {
         for folder in ["", "tmp", "run"] {
             fs::set_permissions(inside(folder), Permissions::from_mode(mode)).unwrap();

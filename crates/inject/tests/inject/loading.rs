@@ -171,6 +171,10 @@ fn a_program_that_has_only_just_started() {
     let path = program("idle", &[]);
     for _ in 0..20 {
         let mut child = Child::spawn(Command::new(&path));
+        // A spawn returns a little before the child has its new memory.
+        eventually("it has executed the program", || {
+            fs::read_link(format!("/proc/{}/exe", child.pid())).ok() == path.canonicalize().ok()
+        });
         assert_eq!(attach(child.pid()).calls, 1);
         child.wait_for_line("ready");
         finish(child);

@@ -132,6 +132,7 @@ fn a_program_under_a_debugger() {
     let tracer = std::process::id();
     let name = proc_text(tracer, "comm").trim().to_owned();
     assert_eq!(debugger.join().unwrap(), Hazard::Traced { tracer, name });
+    eventually("it is free", || status(pid, "TracerPid") == "0");
     attach(pid);
     finish(child);
 }

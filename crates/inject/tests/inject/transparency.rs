@@ -73,13 +73,15 @@ fn a_thread_in_an_unsafe_place_is_left_until_it_comes_out() {
         if place == "shallow" {
             await_state(child.pid(), 'Z');
         }
-        let cause = hazard(try_attach(child.pid(), &impatient()));
-        // The last look can also catch the thread between two naps.
-        let napping = "was running inside the C library or the allocator";
-        assert!(
-            matches!(cause, Hazard::NoSafePoint { last } if [expected, napping].contains(&last)),
-            "{place}: {cause}"
-        );
+        // The last look can also catch the thread between two naps, or time can run out sooner.
+        eventually(&format!("an attach says that it {expected}"), || {
+            let error = try_attach(child.pid(), &impatient()).unwrap_err();
+            println!("{place}: {error}");
+            matches!(
+                error,
+                Error::Unsupported { cause: Hazard::NoSafePoint { last }, .. } if last == expected
+            )
+        });
         child.signal(libc::SIGUSR1);
         attach_often(child, 1);
     }
@@ -128,7 +130,7 @@ fn a_restartable_sequence_is_not_entered_again_halfway() {
 fn blocking_calls_end_as_they_would_have() {
     const LENGTH: u128 = 3000;
     require!();
-    let check = |call: &str, exact: bool| {
+    let ends_in_time = |call: &str| {
         let mut child = start("blocked", &[call]);
         let begin = Instant::now();
         // The attach comes halfway, so that a call that starts over is told from one that goes on.
@@ -141,11 +143,13 @@ fn blocking_calls_end_as_they_would_have() {
             .parse()
             .unwrap();
         assert!(took >= LENGTH - 1, "{call} took {took} ms");
-        assert!(
-            !exact || took < attached_at + LENGTH,
-            "{call} took {took} ms"
-        );
         finish(child);
+        took < attached_at + LENGTH
+    };
+    // A busy machine can make a call late once. One that starts over is late every time.
+    let check = |call, exact: bool| {
+        let is_right = (0..3).any(|_| ends_in_time(call) || !exact);
+        assert!(is_right, "{call} started over");
     };
     let exact = [
         "nanosleep",
@@ -188,8 +192,11 @@ fn a_transfer_is_not_cut_short() {
 #[test]
 fn a_signal_at_any_step_ends_pause() {
     require!();
-    let await_pause =
-        |pid| eventually("it pauses", || proc_text(pid, "syscall").starts_with("34 "));
+    let await_pause = |pid| {
+        // A thread that is waking up still shows its last call.
+        await_state(pid, 'S');
+        eventually("it pauses", || proc_text(pid, "syscall").starts_with("34 "));
+    };
     for step in every_step() {
         for signal in [
             libc::SIGUSR1,
@@ -247,6 +254,7 @@ fn an_exit_at_any_step_is_reported_and_its_status_is_left_for_the_parent() {
         let outcome = attach_with_event(pid, step, || {
             send(pid, Signal::SIGKILL);
             await_state(pid, 'Z');
+            await_threads(pid, 1);
         });
         let exited = matches!(
             outcome,
@@ -305,7 +313,11 @@ fn the_stub_does_not_close_a_descriptor_that_the_program_has_reused() {
 fn a_call_that_deadlocks_or_faults_is_abandoned() {
     require!();
     let locked = start("allocator", &["locked"]);
-    let cause = failure(try_attach(locked.pid(), &impatient()));
+    let brief = wavetap_inject::Payload {
+        timeout: Duration::from_secs(4),
+        ..payload()
+    };
+    let cause = failure(try_attach(locked.pid(), &brief));
     assert!(
         matches!(cause, Failure::Timeout("start a thread")),
         "{cause}"

@@ -40,7 +40,7 @@ int main(int argc, char **argv) {
         sleep(SECONDS);
         if (is(call, "waitall")) CHECK(write(pair[1], buffer, 1) == 1);
         if (is(call, "write")) recv(pair[1], buffer, LARGE, MSG_WAITALL);
-        if (is(call, "lock")) syscall(SYS_futex, word, FUTEX_WAKE, 1);
+        if (is(call, "lock")) *word = 0, syscall(SYS_futex, word, FUTEX_WAKE, 1);
         _exit(0);
     }
     ready();
@@ -51,7 +51,7 @@ int main(int argc, char **argv) {
     if (is(call, "select")) CHECK(select(0, NULL, NULL, NULL, &interval) == 0);
     if (is(call, "futex"))
         CHECK(syscall(SYS_futex, &(int){0}, FUTEX_WAIT, 0, &span) == -1 && errno == ETIMEDOUT);
-    if (is(call, "lock")) CHECK(syscall(SYS_futex, word, FUTEX_WAIT, 2, NULL) == 0);
+    if (is(call, "lock")) CHECK(syscall(SYS_futex, word, FUTEX_WAIT, 2, NULL) == 0 || (errno == EAGAIN && !*word));
     if (is(call, "read")) CHECK(read(timer, buffer, 8) == 8);
     if (is(call, "wait")) CHECK(wait(NULL) > 0);
     if (is(call, "epoll")) {
