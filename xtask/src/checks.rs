@@ -82,7 +82,10 @@ pub fn soak() -> Result<()> {
 /// a failed download before the long builds.
 fn set_up() -> &'static Toolchain {
     let toolchain = Toolchain::get();
-    say(format_args!("using {toolchain}"));
+    say(format_args!(
+        "using {toolchain}, on {}",
+        crate::bench::processor()
+    ));
     perfetto::set_up();
     toolchain
 }

@@ -20,7 +20,7 @@ pub struct Lines {
     pub settings: Settings,
     pub selection: Selection,
     /// When the recording began.
-    origin: u64,
+    pub origin: u64,
     /// Readable when an agent has rung its bell.
     waker: Arc<EventFd>,
 }

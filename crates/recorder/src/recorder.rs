@@ -115,6 +115,8 @@ impl<S: Sink> Recorder<S> {
         let lines = lines.map_err(Error::during("make an event descriptor"))?;
         let mut out = Output::new(sink);
         out.probing = options.probing.clone();
+        let unix = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+        let since_start = timeline::now() - lines.origin;
         out.write(&Record::Recording(Recording {
             producer: concat!("wavetap ", env!("CARGO_PKG_VERSION")).into(),
             host: nix::unistd::gethostname()
@@ -123,11 +125,8 @@ impl<S: Sink> Recorder<S> {
                 .into_owned(),
             attached,
             sources: options.option_names(),
-            start: timeline::now(),
-            start_unix: SystemTime::UNIX_EPOCH
-                .elapsed()
-                .unwrap_or_default()
-                .as_nanos() as u64,
+            start: lines.origin,
+            start_unix: (unix.as_nanos() as u64).saturating_sub(since_start),
         }));
         Ok(Self {
             lines,

@@ -94,7 +94,7 @@ pub fn run(options: Options) -> Result<()> {
     Ok(())
 }
 
-fn processor() -> String {
+pub fn processor() -> String {
     let info = fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
     let model = info
         .lines()

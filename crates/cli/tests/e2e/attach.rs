@@ -65,7 +65,7 @@ fn runtime_data(pid: u32) -> BTreeMap<u64, u64> {
             range
                 .step_by(8)
                 .zip(values)
-                .filter(|&(_, value)| value >> 40 == 0x7f || value >> 40 == 0x7e),
+                .filter(|&(_, value)| value >> 44 == 7),
         );
     }
     words
@@ -335,9 +335,17 @@ fn descendants_are_attached_as_they_come_and_those_that_cannot_be_are_listed() {
         sim("sh")
             .args(["-c", script])
             .arg(workload())
-            .arg(static_program),
+            .arg(&static_program),
     );
-    let mut attachment = Attachment::to(family.child.pid(), &["--kernel-trace"]);
+    let shell = family.child.pid();
+    job::until("the static program has started", || {
+        let children = fs::read_to_string(format!("/proc/{shell}/task/{shell}/children")).unwrap();
+        let mut programs = children
+            .split_whitespace()
+            .map(|pid| fs::read_link(format!("/proc/{pid}/exe")));
+        programs.any(|program| program.ok() == static_program.canonicalize().ok())
+    });
+    let mut attachment = Attachment::to(shell, &["--kernel-trace"]);
     let first = family.pid;
     family.run("launch 3");
     family.child.send_line("exit");

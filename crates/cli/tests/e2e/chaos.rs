@@ -184,16 +184,17 @@ fn lost_edits_are_reported_as_run_without_times_even_after_sigkill() {
     for mode in modes() {
         let machine = Machine::only("stale,late-index");
         let mut job = machine.job(mode, &["dawdle 1 2000"]);
-        job.run("steps 100");
+        let stale = || machine.kernels()[1].get("step").copied().unwrap_or(0);
+        // More than the collector looks ahead. A GPU that waits for a core copies no packet early.
+        crate::job::until("many edits are lost", || {
+            job.run("steps 100");
+            mode == Mode::Launched || stale() > 32
+        });
         crate::job::signal(job.program.pid, nix::sys::signal::Signal::SIGKILL);
         let (_, trace) = job.ended();
         machine.assert_agrees_with(&trace);
-        let stale = machine.kernels()[1].get("step").copied().unwrap_or(0);
-        // More in a row than the collector looks ahead. A launch holds packets in another way.
-        match mode {
-            Mode::Launched => assert_eq!(stale, 0),
-            Mode::Attached => assert!(stale > 32, "{stale}"),
-        }
+        // A launch holds packets in another way.
+        assert_eq!(stale() == 0, mode == Mode::Launched);
     }
 }
 

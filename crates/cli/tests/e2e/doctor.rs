@@ -4,7 +4,7 @@ use std::path::Path;
 use std::process::Command;
 
 use serde_json::Value;
-use wavetap_devkit::{Toolchain, run};
+use wavetap_devkit::{Toolchain, Version, run};
 
 use crate::job::{Program, can_attach, recent_toolchain, sim, wavetap, workload};
 
@@ -56,10 +56,11 @@ fn the_self_test_passes_on_every_gpu_of_a_machine() {
         "ok: the kernel gives right results on gfx90a, gfx90a"
     );
     let tables = check("tables");
-    assert!(
-        tables.starts_with("ok: those of HSA and of HIP ")
-            || tables.starts_with("ok: HSA's are recognised; HIP 5.")
-    );
+    let expected = match Toolchain::get().version() < Version(6, 1) {
+        true => "ok: HSA's are recognised; HIP ",
+        false => "ok: those of HSA and of HIP ",
+    };
+    assert!(tables.starts_with(expected), "{tables}");
     assert!(check("launched").starts_with("ok: by the shadow index: 64 of 64 kernels"));
     assert!(check("attached").starts_with("ok: by the gate slot: 64 of 64 kernels"));
     assert!(check("probes").starts_with("ok: launched and attached: 128 of 128 kernels"));

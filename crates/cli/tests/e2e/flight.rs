@@ -6,7 +6,7 @@ use std::thread::sleep;
 use std::time::Duration;
 
 use nix::sys::signal::Signal;
-use wavetap_devkit::{Toolchain, run};
+use wavetap_devkit::{Toolchain, Version, run};
 use wavetap_trace::{Dispatch, Reader, Record, Timing};
 
 use crate::job::*;
@@ -28,10 +28,11 @@ fn nth(job: &Job, number: usize) -> Loaded {
     snapshot(&job.out().file(&format!("-snapshot-{number}.wavetap")))
 }
 
-/// An old ROCm brings notes of its own.
+/// Its notes, without those that an old ROCm brings.
 fn triggers(trace: &Loaded) -> Vec<&str> {
+    let is_recent = Toolchain::get().version() >= Version(6, 1);
     let notes = trace.notes.iter().map(String::as_str);
-    Vec::from_iter(notes.filter(|note| note.starts_with("triggered: ")))
+    Vec::from_iter(notes.filter(|note| is_recent || note.starts_with("triggered: ")))
 }
 
 fn unfinished(trace: &Loaded) -> Vec<String> {
@@ -67,7 +68,7 @@ fn only_the_last_work_is_kept_under_names_from_before_it() {
     for mode in modes() {
         let mut job = marked(
             mode,
-            "--keep-last 300ms --kernel-trace --marker-trace -f csv pftrace json rocpd",
+            "--keep-last 300ms --clock=system --kernel-trace --marker-trace -f csv pftrace json rocpd",
         );
         job.run("push all; launch 50; wait");
         sleep(Duration::from_millis(1300));

@@ -226,9 +226,14 @@ fn millions_of_calls_take_no_more_memory_than_a_few() {
     let out = Out::new();
     let mut program = Program::start(out.record(&["--hip-runtime-trace"], workload()));
     let pids = [program.pid, program.child.pid()];
-    program.run("calls 500000");
+    // The recorder's buffer grows to the longest backlog, so the ring is nearly filled once.
+    crate::job::signal(pids[1], Signal::SIGSTOP);
+    crate::job::until("it has stopped", || crate::job::state(pids[1]) == 'T');
+    program.run("calls 250000");
+    crate::job::signal(pids[1], Signal::SIGCONT);
+    program.run("calls 750000");
     let early = pids.map(peak_kib);
-    program.run("calls 9500000");
+    program.run("calls 9000000");
     for (early, late) in early.into_iter().zip(pids.map(peak_kib)) {
         assert!(late < early + 4096, "from {early} KiB to {late} KiB");
     }

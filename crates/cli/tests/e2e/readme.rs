@@ -6,7 +6,7 @@ use std::path::Path;
 use std::process::Command;
 
 use nix::sys::signal::Signal;
-use wavetap_devkit::{Child, Toolchain, run, workspace_root};
+use wavetap_devkit::{Child, Toolchain, copy_program, run, workspace_root};
 
 use crate::doctor::use_runtime;
 use crate::job::{PROMPT, can_attach, hip_program, sim};
@@ -40,7 +40,7 @@ fn every_example_works() {
     }
     let folder = tempfile::tempdir().unwrap();
     let folder = folder.path();
-    fs::copy(hip_program("examples/vector_add.hip"), folder.join("app")).unwrap();
+    copy_program(hip_program("examples/vector_add.hip"), folder.join("app"));
     let mut app = Child::spawn(shell("./app --loop", folder));
     app.wait_for_line("ready");
     let pid = app.pid().to_string();

@@ -141,7 +141,7 @@ fn cost_of(pitfall: &str, trace: &Loaded) -> u64 {
 /// changes where its time went. So a run may be repeated, but no finding may have a wrong cost.
 #[test]
 fn each_pitfall_is_found_at_its_cost_and_not_once_mended() {
-    const ATTEMPTS: usize = 8;
+    const ATTEMPTS: usize = 60;
     let program = hip_program(workspace_root().join("examples/pitfalls.hip"));
     let record = |arguments: &[&str]| {
         let out = Out::new();

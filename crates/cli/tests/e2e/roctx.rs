@@ -72,7 +72,7 @@ fn every_kind_of_library_gives_the_same_spans() {
     for (mode, library) in
         modes().flat_map(|mode| libraries.iter().map(move |library| (mode, library)))
     {
-        let mut job = Job::of(&linked_with(library), mode, &[]);
+        let mut job = Job::of(&linked_with(library), mode, &["--clock=system"]);
         let opened = job.run("push outer; start first; start second; push inner; mark here; pop");
         let closed = job.run("stop 0; pop; pop; push last");
         let trace = job.finish();

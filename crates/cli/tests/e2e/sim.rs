@@ -60,16 +60,21 @@ fn queue_case_with(options: &[&str], case: &str) -> Finished {
     )
 }
 
+/// ROCm 7 warns that HIP leaks signals, and that it releases a buffer that it could not create.
+pub fn without_hips_warnings(stderr: &str) -> String {
+    let is_warning = |line: &str| {
+        line.starts_with("Warning: Resource leak detected") || line.contains("VMemoryHandleRelease")
+    };
+    let lines = stderr.split_inclusive('\n');
+    lines.filter(|line| !is_warning(line)).collect()
+}
+
 /// Runs a program that must pass. Returns its output, and how often the GPU's log has each of its
 /// own kernels with each grid.
 pub fn run_logged(command: &mut Command) -> (Finished, BTreeMap<String, usize>) {
     let log = tempfile::NamedTempFile::new().unwrap();
     let finished = run(command.env("WAVETAP_SIM_LOG", log.path())).assert_success();
-    // ROCm 7 warns that HIP leaks signals, and that it releases a buffer that it could not create.
-    let is_hips = |line: &str| {
-        line.starts_with("Warning: Resource leak detected") || line.contains("VMemoryHandleRelease")
-    };
-    assert!(finished.stderr.lines().all(is_hips), "{}", finished.stderr);
+    assert_eq!(without_hips_warnings(&finished.stderr), "");
     let mut counts = BTreeMap::new();
     for line in fs::read_to_string(log.path()).unwrap().lines() {
         let (_pid, dispatch) = line.split_once(' ').unwrap();

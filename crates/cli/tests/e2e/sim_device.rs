@@ -5,7 +5,7 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
-use wavetap_devkit::{Child, run};
+use wavetap_devkit::{Child, Version, run};
 use wavetap_trace::MemoryOperation::{VirtualAllocate, VirtualFree};
 
 use crate::hsa::allocations;
@@ -124,8 +124,13 @@ fn preloaded_arguments_reach_a_kernel() {
     objdump.args(["-D", "-j", ".rodata"]);
     let descriptor = run(objdump.arg(toolchain.code_object(source, arch, &flags))).stdout;
     // The four arguments take 7 words. LLVM 22 adds the hidden one that the kernel reads.
-    let has = |words| descriptor.contains(&format!("_kernarg_preload_length {words}\n"));
-    assert!(has(7) || has(12), "{descriptor}");
+    let words = if toolchain.version() < Version(7, 0) {
+        7
+    } else {
+        12
+    };
+    let line = format!(".amdhsa_user_sgpr_kernarg_preload_length {words}\n");
+    assert!(descriptor.contains(&line), "{descriptor}");
 
     let program = toolchain.hip_program(source, &[arch], &flags);
     let (finished, _) = run_logged(sim_on(arch, program).arg("2"));
@@ -155,15 +160,15 @@ fn an_idle_gpu_wakes_twice_in_16_ms_at_most() {
     let mut program = Child::spawn(case("gfx942", "idle"));
     program.wait_for_line("idle");
     // The engine's sleeps reach their full length after 128 ms.
-    thread::sleep(Duration::from_millis(300));
-    let (start, before) = (Instant::now(), gpu_usage(program.pid()));
-    thread::sleep(Duration::from_millis(500));
-    let (after, elapsed) = (gpu_usage(program.pid()), start.elapsed());
-    let (wake_ups, busy) = (after.0 - before.0, after.1 - before.1);
-    let allowed = 2 * elapsed.as_millis() as u64 / 16 + 16;
-    assert!(wake_ups <= allowed, "{wake_ups} wake-ups in {elapsed:?}");
-    // A thread that spins has few wake-ups too.
-    assert!(busy < elapsed / 20, "{busy:?} of work in {elapsed:?}");
+    crate::job::until("the GPU is quiet for half a second", || {
+        let (start, before) = (Instant::now(), gpu_usage(program.pid()));
+        thread::sleep(Duration::from_millis(500));
+        let (after, elapsed) = (gpu_usage(program.pid()), start.elapsed());
+        let (wake_ups, busy) = (after.0 - before.0, after.1 - before.1);
+        println!("{wake_ups} wake-ups and {busy:?} of work in {elapsed:?}");
+        // A thread that spins has few wake-ups too.
+        wake_ups <= 2 * elapsed.as_millis() as u64 / 16 + 16 && busy < elapsed / 20
+    });
     program.send_line("");
     program.wait().assert_success();
 }

@@ -16,11 +16,7 @@ fn sim(options: &[&str], argument: &str) -> Finished {
         .env_remove("WAVETAP_SIM_STRICT")
         .args(["sim", "--gpu", toolchain.arch()]);
     let mut finished = run(command.args(options).arg("--").arg(program).arg(argument));
-    // ROCm 7 says this of HIP's own signals.
-    let lines = finished.stderr.split_inclusive('\n');
-    finished.stderr = lines
-        .filter(|line| !line.starts_with("Warning: Resource leak detected"))
-        .collect();
+    finished.stderr = crate::sim::without_hips_warnings(&finished.stderr);
     finished
 }
 

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use std::process::Command;
 
 use serde_json::Value;
 use wavetap_devkit::{Toolchain, Version, c_library, python_release, run, system_program};
@@ -137,8 +136,7 @@ fn a_library_that_is_loaded_where_another_was_has_its_own_names() {
 fn a_program_that_was_replaced_gets_addresses_and_a_note() {
     let folder = tempfile::tempdir().unwrap();
     let program = folder.path().join("program");
-    // Another process copies it, since a file that any of our threads has open cannot be run.
-    run(Command::new("cp").arg(built(&[])).arg(&program)).assert_success();
+    wavetap_devkit::copy_program(built(&[]), &program);
     let mut job = Job::of(&program, Mode::Launched, &["--stacks"]);
     std::fs::remove_file(&program).unwrap();
     std::fs::copy(built(&["-shared", "-fPIC"]), &program).unwrap();

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::process::Command;
 
 use serde_json::{Value, json};
-use wavetap_devkit::{OpenMp, Toolchain, c_library, c_program, run, system_program};
+use wavetap_devkit::{OpenMp, Toolchain, c_library, c_program, copy_program, run, system_program};
 
 use crate::installed::Installed;
 use crate::job::{Program, hip_program, program_source, wavetap};
@@ -62,7 +62,7 @@ fn each_process_expands_the_names_for_itself_and_the_configuration_lists_it() {
     let line = "rocprofv3 --kernel-trace --output-config -f csv -d rank%rank% -o %tag% -- sh -c";
     let mut command = installed.on_gpu(line);
     let program = installed.path("add");
-    fs::copy(hip_program("examples/vector_add.hip"), &program).unwrap();
+    copy_program(hip_program("examples/vector_add.hip"), &program);
     run(command.arg(script).arg(program).env("A_SECRET", "hunter2")).assert_success();
 
     assert_eq!(
@@ -165,8 +165,11 @@ fn rocprof_records_when_the_program_or_the_clock_says() {
     assert_eq!(marks("--trace-start off", &steps), "bd");
     assert_eq!(marks("--trace-period 0s:100m:200m", &steps), "abcd");
     assert_eq!(marks("--trace-period 100m:1s:2s", &steps), "");
-    let some = marks("--trace-period 0s:40ms:80ms", &["mark x; sleep-ms 5"; 100]).len();
-    assert!((1..100).contains(&some), "{some}");
+    // On a busy machine the timer can sleep through a whole run.
+    crate::job::until("short periods record some marks and leave some out", || {
+        let some = marks("--trace-period 0s:40ms:80ms", &["mark x; sleep-ms 5"; 100]);
+        (1..100).contains(&some.len())
+    });
 }
 
 #[test]

@@ -6,6 +6,7 @@
 #include <hsa/amd_hsa_signal.h>
 #include <unistd.h>
 
+#include <chrono>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
@@ -115,9 +116,12 @@ static void half_written() {
   packet.header = HSA_PACKET_TYPE_BARRIER_AND;
   packet.completion_signal = new_signal();
   auto* place = slot<hsa_barrier_and_packet_t>(queue, reserve(queue));
+  auto start = std::chrono::steady_clock::now();
   memcpy(place, &packet, 48);
   let_the_gpu_look();
   memcpy(&place->reserved2, &packet.reserved2, 16);
+  // The GPU gives a packet only 250 ms to become whole, which a busy machine can take.
+  if (std::chrono::steady_clock::now() - start > std::chrono::milliseconds(200)) return half_written();
   wait_for(packet.completion_signal);
 }
 

@@ -5,7 +5,7 @@ use std::process::Command;
 use std::time::Duration;
 
 use wavetap_devkit::corpus::{self, Corpus};
-use wavetap_devkit::{Child, say, system_program};
+use wavetap_devkit::{Child, run, say, system_program};
 use wavetap_instrument::Rewriter;
 use wavetap_isa::Container;
 
@@ -15,6 +15,9 @@ use crate::judge::probe;
 fn assert_llvm_decodes(bytes: &[u8], target: &str) -> usize {
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, bytes).unwrap();
+    // Tensile's assembly leaves so many labels that LLVM would take many minutes over them.
+    let mut strip = Command::new(system_program("llvm-objcopy-22", "llvm-22"));
+    run(strip.arg("--discard-all").arg(file.path())).assert_success();
     let mut objdump = Command::new(system_program("llvm-objdump-22", "llvm-22"));
     objdump.args([
         "-d",
