@@ -254,6 +254,26 @@ fn injectors_that_both_load_the_image_call_one_copy() {
 }
 
 #[test]
+fn a_slow_injector_is_not_taken_for_a_debugger() {
+    require!();
+    let child = start("idle", &[]);
+    let pid = child.pid();
+    let mut second = None;
+    let first = attach_with_event(pid, Step::ThreadStarted, || {
+        second = Some(std::thread::spawn(move || attach(pid).calls));
+        // Twice as long as any other tracer is waited for.
+        std::thread::sleep(std::time::Duration::from_secs(1));
+    });
+    let mut calls = [
+        report_of(&first.unwrap()).calls,
+        second.unwrap().join().unwrap(),
+    ];
+    calls.sort();
+    assert_eq!(calls, [1, 2]);
+    finish(child);
+}
+
+#[test]
 fn many_injectors_at_once() {
     require!();
     let child = start("registers", &[]);
