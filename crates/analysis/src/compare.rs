@@ -152,7 +152,15 @@ impl Change {
         let sums = sums.reduce(|a, b| a.zip(b).map(|(a, b)| [a[0] + b[0], a[1] + b[1]]));
         match (self.relative, self.noise, sums.flatten()) {
             (Some(relative), Some(noise), Some([total, bound])) => {
-                Self::judge(relative, Some(noise.min(bound / total)), self.impact)
+                let narrowed = Self::judge(relative, Some(noise.min(bound / total)), self.impact);
+                // Less noise can show a change. It cannot take away a doubt.
+                match narrowed.verdict {
+                    Verdict::Same => Self {
+                        verdict: self.verdict,
+                        ..narrowed
+                    },
+                    _ => narrowed,
+                }
             }
             _ => self,
         }
@@ -217,5 +225,8 @@ fn many_more_calls_are_not_the_same_however_noisy_the_few_were() {
     let verdict = |after| Change::between(sample(2, 3_000_000), after, Measure::Total).verdict;
     assert_eq!(verdict(sample(51, 6_000_000)), Verdict::Unsure);
     assert_eq!(verdict(sample(3, 6_000_000)), Verdict::Same);
+    let part = [sample(2, 3_000_000), sample(51, 6_000_000)];
+    let sum = Change::between(part[0], part[1], Measure::Total).narrowed_by([&part].into_iter());
+    assert_eq!(sum.verdict, Verdict::Unsure);
     assert_eq!(verdict(sample(51, 3_500_000)), Verdict::Same);
 }
