@@ -60,9 +60,14 @@ pub(crate) struct Selector<'a> {
     ranges: HashMap<Thread, Vec<(u64, u64)>>,
     range_count: usize,
     ranges_met: Vec<bool>,
+}
+
+/// The part of a filter that learns as kernels come by.
+pub(crate) struct KernelChoice<'a> {
+    patterns: &'a [String],
+    met: Vec<bool>,
     /// By kernel row, as far as they were asked for.
-    kernels: Vec<bool>,
-    kernels_met: Vec<bool>,
+    chosen: Vec<bool>,
 }
 
 impl<'a> Selector<'a> {
@@ -74,8 +79,6 @@ impl<'a> Selector<'a> {
             ranges: HashMap::default(),
             range_count: 0,
             ranges_met: vec![false; filter.ranges.len()],
-            kernels: Vec::new(),
-            kernels_met: vec![false; filter.kernels.len()],
         };
         selector.set_origin(0);
         selector
@@ -148,10 +151,18 @@ impl<'a> Selector<'a> {
         Ok(())
     }
 
-    /// Once every dispatch was seen, refuses a pattern that matched none.
-    pub fn check_kernels(&self) -> Result<(), FilterError> {
-        unmet(&self.filter.kernels, &self.kernels_met)
-            .map_or(Ok(()), |pattern| Err(FilterError::Kernel(pattern)))
+    pub fn kernels(&self) -> KernelChoice<'a> {
+        KernelChoice {
+            patterns: &self.filter.kernels,
+            met: vec![false; self.filter.kernels.len()],
+            chosen: Vec::new(),
+        }
+    }
+
+    /// Whether an event that begins at `start` passes the times.
+    #[inline]
+    pub fn time(&self, start: u64) -> bool {
+        self.times.contains(&start) || self.times == (0..u64::MAX)
     }
 
     /// Whether what a thread did at some time passes the processes and ranges.
@@ -171,23 +182,30 @@ impl<'a> Selector<'a> {
         self.filter.gpus.is_empty() || gpu.is_some_and(|gpu| self.filter.gpus.contains(&gpu))
     }
 
-    /// Rows must be asked for in order of first sight.
-    #[inline]
-    pub fn kernel(&mut self, row: usize, name: &str) -> bool {
-        if row == self.kernels.len() {
-            let mut chosen = self.filter.kernels.is_empty();
-            for (pattern, met) in self.filter.kernels.iter().zip(&mut self.kernels_met) {
-                let matched = matches_pattern(&format!("*{pattern}*"), name);
-                (*met, chosen) = (*met || matched, chosen || matched);
-            }
-            self.kernels.push(chosen);
-        }
-        self.kernels[row]
-    }
-
     /// Whether copies and allocations can pass.
     pub fn memory(&self) -> bool {
         self.filter.kernels.is_empty()
+    }
+}
+
+impl KernelChoice<'_> {
+    /// Rows must be asked for in order of first sight.
+    #[inline]
+    pub fn has(&mut self, row: usize, name: &str) -> bool {
+        if row == self.chosen.len() {
+            let mut chosen = self.patterns.is_empty();
+            for (pattern, met) in self.patterns.iter().zip(&mut self.met) {
+                let matched = matches_pattern(&format!("*{pattern}*"), name);
+                (*met, chosen) = (*met || matched, chosen || matched);
+            }
+            self.chosen.push(chosen);
+        }
+        self.chosen[row]
+    }
+
+    /// Once every dispatch was seen, refuses a pattern that matched none.
+    pub fn check(&self) -> Result<(), FilterError> {
+        unmet(self.patterns, &self.met).map_or(Ok(()), |pattern| Err(FilterError::Kernel(pattern)))
     }
 }
 

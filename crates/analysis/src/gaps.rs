@@ -94,6 +94,10 @@ impl Chunks {
         }
     }
 
+    pub fn absorb(&mut self, other: Self) {
+        self.0.extend(other.0);
+    }
+
     /// The offsets of those that may have something in a gap.
     pub fn touching(&self, gaps: &[Gap]) -> BTreeSet<u64> {
         let touches = |times: &Range<u64>| gaps.iter().any(|gap| gap.overlap(times) > 0);

@@ -9,6 +9,8 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::thread::JoinHandle;
 
 use wavetap_trace::{unzigzag, zigzag};
 
@@ -31,6 +33,15 @@ static MASKS: [u64; 16] = {
 
 #[derive(Default)]
 pub struct Unordered<const N: usize> {
+    rows: Vec<[u64; N]>,
+    spill: Arc<Mutex<Spill<N>>>,
+    /// It writes one run while the next is collected.
+    writer: Option<JoinHandle<()>>,
+}
+
+/// The runs so far, and the rows of the one that is being written.
+#[derive(Default)]
+struct Spill<const N: usize> {
     rows: Vec<[u64; N]>,
     keys: Vec<u128>,
     encoded: Vec<u8>,
@@ -61,15 +72,44 @@ struct Run<const N: usize> {
 impl<const N: usize> Unordered<N> {
     #[inline]
     pub fn push(&mut self, row: [u64; N]) {
-        if self.rows.len() == RUN_ROWS
-            && let Err(error) = self.spill()
-        {
-            self.failure.get_or_insert(error);
+        if self.rows.len() == RUN_ROWS {
+            self.start_writing();
         }
         self.rows.push(row);
     }
 
     pub fn finish(mut self) -> io::Result<Ordered<N>> {
+        std::mem::take(&mut *self.hand_over()).finish()
+    }
+
+    #[inline(never)]
+    fn start_writing(&mut self) {
+        drop(self.hand_over());
+        let spill = self.spill.clone();
+        let write = move || lock(&spill).write_or_keep_error();
+        match std::thread::Builder::new().spawn(write.clone()) {
+            Ok(writer) => self.writer = Some(writer),
+            Err(_) => write(),
+        }
+    }
+
+    /// Gives the rows to the spill, once that is free.
+    fn hand_over(&mut self) -> MutexGuard<'_, Spill<N>> {
+        if let Some(Err(panic)) = self.writer.take().map(JoinHandle::join) {
+            std::panic::resume_unwind(panic);
+        }
+        let mut spill = lock(&self.spill);
+        std::mem::swap(&mut self.rows, &mut spill.rows);
+        spill
+    }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl<const N: usize> Spill<N> {
+    fn finish(mut self) -> io::Result<Ordered<N>> {
         if let Some(error) = self.failure {
             return Err(error);
         }
@@ -90,8 +130,13 @@ impl<const N: usize> Unordered<N> {
         })
     }
 
-    #[inline(never)]
-    fn spill(&mut self) -> io::Result<()> {
+    fn write_or_keep_error(&mut self) {
+        if let Err(error) = self.write() {
+            self.failure.get_or_insert(error);
+        }
+    }
+
+    fn write(&mut self) -> io::Result<()> {
         let run = self.encode();
         let file = match &mut self.file {
             Some(file) => file,

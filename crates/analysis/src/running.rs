@@ -54,6 +54,10 @@ impl Earliest {
         }
     }
 
+    pub fn absorb(&mut self, other: Self) {
+        (other.0.iter().flatten()).for_each(|(_, record)| self.add(record));
+    }
+
     pub fn list(&self, definitions: &Definitions, each: usize) -> Vec<Running> {
         let kept = self.0.iter().flat_map(|kind| kind.iter().take(each));
         let described = kept.filter_map(|(since, record)| {

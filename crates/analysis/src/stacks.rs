@@ -78,6 +78,11 @@ impl Stacks {
         }
     }
 
+    /// Adds those that have seen nothing but calls. Only calls wait, so no key is in both.
+    pub fn absorb_calls(&mut self, other: Self) {
+        self.totals.extend(other.totals);
+    }
+
     fn add_work(&mut self, origin: &Origin, what: What, timing: Timing) {
         let key = (origin.process, origin.stack, origin.function, what);
         self.totals.entry(key).or_default().add(timing, 0);

@@ -77,6 +77,15 @@ impl Summary {
         self.function_totals(call.function).add(timing_of(call), 0);
     }
 
+    /// Adds a summary that has seen nothing but calls.
+    pub(crate) fn absorb_calls(&mut self, other: Self) {
+        for (id, totals) in other.called_functions() {
+            self.function_totals(id).merge(totals);
+        }
+        self.active.extend(other.active);
+        self.running.absorb(other.running);
+    }
+
     /// Starts the totals afresh, and keeps the definitions, losses and notes.
     pub(crate) fn forget_events(&mut self) {
         let old = std::mem::take(self);
@@ -315,7 +324,7 @@ impl Summary {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn function_totals(&mut self, id: FunctionId) -> &mut Totals {
         if id.0 >= DENSE_FUNCTIONS {
             return self.sparse_calls.entry(id).or_default();

@@ -91,6 +91,19 @@ impl Timeline {
             slices.push(slice);
             self.slices += 1;
         }
+        self.fit();
+    }
+
+    pub(crate) fn absorb(&mut self, other: Self) {
+        for (lane, slices) in other.lanes {
+            self.lanes.entry(lane).or_default().extend(slices);
+        }
+        self.resolution = self.resolution.max(other.resolution);
+        self.merge();
+        self.fit();
+    }
+
+    fn fit(&mut self) {
         while self.slices > self.limit.max(self.lanes.len()) {
             self.resolution = self.resolution.saturating_mul(2).max(1024);
             self.merge();

@@ -5,7 +5,7 @@ use std::io;
 use std::ops::Range;
 
 use crate::calls::Effect;
-use crate::ordered::Unordered;
+use crate::ordered::{Ordered, Unordered};
 
 /// How many of each thread's calls are remembered.
 const RECENT_CALLS: usize = 256;
@@ -58,8 +58,14 @@ pub(crate) struct Schedule {
     /// Apart, each is nearly in order already.
     kernels: Unordered<6>,
     copies: Unordered<6>,
-    calls: Unordered<3>,
+    /// Allocations and frees, which a trace may have without their calls.
+    pub memory: HostCalls,
+    /// The API's calls, and the index that each of their threads has in the rest of the schedule.
+    pub calls: (HostCalls, Vec<usize>),
 }
+
+#[derive(Default)]
+pub(crate) struct HostCalls(Unordered<3>);
 
 impl Kind {
     /// In the order of their declaration, so that `as` gives the index.
@@ -140,16 +146,12 @@ impl Schedule {
         }
     }
 
-    pub fn add_call(&mut self, thread: usize, call: HostCall) {
-        let duration = call.end.saturating_sub(call.start);
-        let what = (thread as u64) << 3 | call.effect as u64;
-        self.calls.push([call.start, duration, what]);
-    }
-
     /// Gives each piece of work in order of its start, with the calls of the thread that sent it.
     pub fn replay(self, threads: usize, mut each: impl FnMut(&Work, &Recent)) -> io::Result<()> {
         let (mut kernels, mut copies) = (self.kernels.finish()?, self.copies.finish()?);
-        let (mut calls, mut recent) = (self.calls.finish()?, vec![Recent::default(); threads]);
+        let (calls, indexes) = self.calls;
+        let (mut calls, mut memory) = (calls.0.finish()?, self.memory.0.finish()?);
+        let mut recent = vec![Recent::default(); threads];
         loop {
             let row = match copies.next_up_to(kernels.peek().unwrap_or(u64::MAX))? {
                 None => kernels.next_up_to(u64::MAX)?,
@@ -158,11 +160,33 @@ impl Schedule {
             let Some(work) = row.map(Work::unpack) else {
                 return Ok(());
             };
-            while let Some([start, duration, what]) = calls.next_up_to(work.start)? {
-                let (end, effect) = (start + duration, Effect::ALL[what as usize & 7]);
-                recent[(what >> 3) as usize].push(HostCall { start, end, effect });
+            loop {
+                let limit = memory.peek().unwrap_or(u64::MAX).min(work.start);
+                if let Some((thread, call)) = HostCalls::take(&mut calls, limit)? {
+                    recent[indexes[thread]].push(call);
+                } else if let Some((thread, call)) = HostCalls::take(&mut memory, work.start)? {
+                    recent[thread].push(call);
+                } else {
+                    break;
+                }
             }
             each(&work, &recent[work.thread]);
         }
+    }
+}
+
+impl HostCalls {
+    pub fn add(&mut self, thread: usize, (start, end): (u64, u64), effect: Effect) {
+        let what = (thread as u64) << 3 | effect as u64;
+        self.0.push([start, end.saturating_sub(start), what]);
+    }
+
+    /// The next call with its thread, unless it starts after `limit`.
+    #[inline(always)]
+    fn take(calls: &mut Ordered<3>, limit: u64) -> io::Result<Option<(usize, HostCall)>> {
+        Ok(calls.next_up_to(limit)?.map(|[start, duration, what]| {
+            let (end, effect) = (start + duration, Effect::ALL[what as usize & 7]);
+            ((what >> 3) as usize, HostCall { start, end, effect })
+        }))
     }
 }

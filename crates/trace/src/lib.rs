@@ -34,7 +34,7 @@ pub use model::*;
 pub use printable::printable;
 pub use probes::{ProbeResult, ProbeResults, ProbedKernel};
 pub use rank::Rank;
-pub use reader::{Holds, Reader, Visitor};
+pub use reader::{CallChunk, Holds, Reader, Visitor};
 pub use rebase::Rebase;
 pub use stacks::{Frame, Language, Stack};
 pub use writer::Writer;

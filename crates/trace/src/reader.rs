@@ -8,7 +8,7 @@ use std::vec;
 use crate::chunk::{self, Header, kind};
 use crate::error::{ReadError, Warning};
 use crate::extras::{self, Values};
-use crate::model::Record;
+use crate::model::{Call, Record};
 use crate::table::Table;
 use crate::{lines, rows};
 
@@ -47,12 +47,31 @@ pub enum Holds {
 
 /// For [`Reader::visit`]. Unlike a closure, its method can be marked to be inlined in each loop.
 pub trait Visitor {
-    /// `chunk` is where in the file the record's chunk begins.
+    /// Gets each record but calls. `chunk` is where in the file the record's chunk begins.
     fn see(&mut self, record: &Record, chunk: u64);
 }
 
+/// The calls of one chunk, without their values. It is checked already, and any thread can decode it.
+pub struct CallChunk {
+    /// Where in the file it begins.
+    pub offset: u64,
+    table: Table<{ rows::CALL_COLUMNS }>,
+}
+
+impl Iterator for CallChunk {
+    type Item = Call;
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<Call> {
+        self.table.next_row().map(|&row| rows::to_call(row))
+    }
+}
+
 /// What is left of the current chunk.
+#[derive(Default)]
 enum Pending {
+    #[default]
+    Nothing,
     Records(vec::IntoIter<Record>),
     Calls(Table<{ rows::CALL_COLUMNS }>, Values),
     Spans(Table<{ rows::SPAN_COLUMNS }>, Values, Vec<String>),
@@ -76,7 +95,7 @@ impl<R: Read> Reader<R> {
             input: BufReader::new(source),
             path: path.into(),
             offset: 0,
-            pending: Pending::Records(Default::default()),
+            pending: Pending::default(),
             stopped: false,
             saw_end: false,
             cut_at: None,
@@ -97,36 +116,31 @@ impl<R: Read> Reader<R> {
         self
     }
 
-    /// Shows each record to `visitor`, which is much faster than iterating: the most numerous kinds
-    /// have loops of their own, and are never moved.
-    pub fn visit(&mut self, visitor: &mut impl Visitor) -> Result<(), ReadError> {
-        while let Some(record) = self.next() {
-            let chunk = self.chunk_offset;
-            visitor.see(&record?, chunk);
-            match &mut self.pending {
-                // Each loop fills one record in place, since moving one takes longer than reading it.
-                Pending::Calls(table, values) => {
-                    let mut record = Record::Call(Default::default());
-                    while let Some(&row) = table.next_row() {
-                        match (&mut record, rows::value_count(&row)) {
-                            (Record::Call(place), None) => {
-                                *place = rows::to_call(row);
-                                visitor.see(&record, chunk);
-                            }
-                            _ => visitor.see(&call(row, values), chunk),
-                        }
-                    }
-                }
-                Pending::Dispatches(table) => {
+    /// Gives each chunk of calls to `calls`, and shows every other record to `visitor`. That is much
+    /// faster than iterating: the most numerous kinds have loops of their own, and are never moved.
+    pub fn visit(
+        &mut self,
+        visitor: &mut impl Visitor,
+        mut calls: impl FnMut(CallChunk),
+    ) -> Result<(), ReadError> {
+        while self.advance()? {
+            let offset = self.chunk_offset;
+            match std::mem::take(&mut self.pending) {
+                Pending::Calls(table, _) => calls(CallChunk { offset, table }),
+                Pending::Dispatches(mut table) => {
+                    // One record is filled in place, since moving one takes longer than reading it.
                     let mut record = Record::Dispatch(Default::default());
-                    while let (Record::Dispatch(place), Some(&row)) =
-                        (&mut record, table.next_row())
+                    while let (Record::Dispatch(place), Some(row)) = (&mut record, table.next_row())
                     {
                         *place = rows::to_dispatch(row);
-                        visitor.see(&record, chunk);
+                        visitor.see(&record, offset);
                     }
                 }
-                _ => {}
+                mut others => {
+                    while let Some(record) = others.next() {
+                        visitor.see(&record, offset);
+                    }
+                }
             }
         }
         Ok(())
@@ -170,6 +184,16 @@ impl<R: Read> Reader<R> {
             Err(_) => (self.cut_at, self.stopped) = (Some(0), true),
         }
         Ok(())
+    }
+
+    /// Goes on to the next chunk, unless the trace has ended or failed.
+    fn advance(&mut self) -> Result<bool, ReadError> {
+        let more = match self.stopped {
+            true => Ok(false),
+            false => self.read_chunk(),
+        };
+        self.stopped = !matches!(more, Ok(true));
+        more.map_err(|cause| ReadError::from_io(self.path.clone(), cause))
     }
 
     /// Takes in one chunk, and returns whether there was one.
@@ -285,11 +309,28 @@ fn with_values<const N: usize>(payload: Vec<u8>, count: usize) -> Option<(Table<
     Some((table, values))
 }
 
-#[inline]
-fn call(row: [u64; rows::CALL_COLUMNS], values: &mut Values) -> Record {
-    match rows::value_count(&row) {
-        None => Record::Call(rows::to_call(row)),
-        Some(count) => Record::CallWithValues(rows::to_call(row), values.take(count)),
+impl Pending {
+    #[inline]
+    fn next(&mut self) -> Option<Record> {
+        Some(match self {
+            Self::Nothing => return None,
+            Self::Records(records) => records.next()?,
+            Self::Calls(table, values) => {
+                let &row = table.next_row()?;
+                match rows::value_count(&row) {
+                    None => Record::Call(rows::to_call(row)),
+                    Some(count) => Record::CallWithValues(rows::to_call(row), values.take(count)),
+                }
+            }
+            Self::Spans(table, values, names) => {
+                let &row = table.next_row()?;
+                let values = values.take(rows::value_count(&row).unwrap_or(0));
+                Record::Span(rows::to_span(row, names, values))
+            }
+            Self::Allocations(table) => Record::Allocation(rows::to_allocation(*table.next_row()?)),
+            Self::Dispatches(table) => Record::Dispatch(rows::to_dispatch(table.next_row()?)),
+            Self::Copies(table) => Record::Copy(rows::to_copy(*table.next_row()?)),
+        })
     }
 }
 
@@ -298,41 +339,15 @@ impl<R: Read> Iterator for Reader<R> {
 
     #[inline]
     fn next(&mut self) -> Option<Self::Item> {
-        while !self.stopped {
-            let record = match &mut self.pending {
-                Pending::Records(records) => records.next(),
-                Pending::Calls(table, values) => table.next_row().map(|&row| call(row, values)),
-                Pending::Spans(table, values, names) => table.next_row().map(|&row| {
-                    let values = values.take(rows::value_count(&row).unwrap_or(0));
-                    Record::Span(rows::to_span(row, names, values))
-                }),
-                Pending::Allocations(table) => table
-                    .next_row()
-                    .copied()
-                    .map(rows::to_allocation)
-                    .map(Record::Allocation),
-                Pending::Dispatches(table) => table
-                    .next_row()
-                    .copied()
-                    .map(rows::to_dispatch)
-                    .map(Record::Dispatch),
-                Pending::Copies(table) => table
-                    .next_row()
-                    .copied()
-                    .map(rows::to_copy)
-                    .map(Record::Copy),
-            };
-            if let Some(record) = record {
+        loop {
+            if let Some(record) = self.pending.next() {
                 return Some(Ok(record));
             }
-            match self.read_chunk() {
-                Ok(more) => self.stopped = !more,
-                Err(cause) => {
-                    self.stopped = true;
-                    return Some(Err(ReadError::from_io(self.path.clone(), cause)));
-                }
+            match self.advance() {
+                Ok(true) => {}
+                Ok(false) => return None,
+                Err(error) => return Some(Err(error)),
             }
         }
-        None
     }
 }

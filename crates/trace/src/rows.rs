@@ -163,22 +163,37 @@ pub fn from_dispatch(dispatch: &Dispatch) -> [u64; DISPATCH_COLUMNS] {
     row
 }
 
-#[inline]
-pub fn to_dispatch(row: [u64; DISPATCH_COLUMNS]) -> Dispatch {
-    let (origin, timing, own) = to_work(&row);
-    let [id, narrow @ ..]: [u64; 12] = own;
-    let [kernel, agent, queue, gx, gy, gz, wx, wy, wz, lds, scratch] = narrow.map(|v| v as u32);
+#[inline(always)]
+pub fn to_dispatch(row: &[u64; DISPATCH_COLUMNS]) -> Dispatch {
+    let (
+        origin,
+        timing,
+        [
+            id,
+            kernel,
+            agent,
+            queue,
+            gx,
+            gy,
+            gz,
+            wx,
+            wy,
+            wz,
+            lds,
+            scratch,
+        ],
+    ) = to_work(row);
     Dispatch {
         origin,
         timing,
         id,
-        kernel: KernelId(kernel),
-        agent: AgentId(agent),
-        queue,
-        grid: [gx, gy, gz],
-        workgroup: [wx, wy, wz],
-        lds,
-        scratch,
+        kernel: KernelId(kernel as u32),
+        agent: AgentId(agent as u32),
+        queue: queue as u32,
+        grid: [gx as u32, gy as u32, gz as u32],
+        workgroup: [wx as u32, wy as u32, wz as u32],
+        lds: lds as u32,
+        scratch: scratch as u32,
         probed: row[PROBED] != 0,
     }
 }
@@ -243,7 +258,7 @@ fn from_work<const N: usize>(origin: &Origin, timing: Timing, own: &[u64]) -> [u
     row
 }
 
-#[inline]
+#[inline(always)]
 fn to_work<const OWN: usize>(row: &[u64]) -> (Origin, Timing, [u64; OWN]) {
     let origin = Origin {
         process: ProcessKey(row[0] as u32),

@@ -1,28 +1,29 @@
-//! Filters each record, and hands it to the accumulators.
+//! Filters each record but calls, and hands it to the accumulators.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
 
 use foldhash::HashSet;
 use wavetap_trace::{
-    Allocation, Call, Direction, Dispatch, MemoryCopy, MemoryOperation, Origin, ProcessKey, Record,
+    Allocation, Direction, Dispatch, MemoryCopy, MemoryOperation, Origin, ProcessKey, Record,
     Recording, Span, Timing,
 };
 
+use super::calls::CallIntake;
+use super::sieve::Sieve;
 use crate::calls::Effect;
-use crate::filter::Selector;
+use crate::filter::{KernelChoice, Selector};
 use crate::gaps::Chunks;
 use crate::kernels::Role;
 use crate::places::{Gpus, Threads};
 use crate::ranges::{Ranges, Submitted};
 use crate::stacks::Stacks;
-use crate::work::{HostCall, Kind, Schedule, Work};
-use crate::{
-    Calls, Durations, Filter, FilterError, Kernels, Lane, Subject, Summary, Thread, Timeline,
-};
+use crate::work::{Kind, Schedule, Work};
+use crate::{Calls, Durations, Filter, FilterError, Kernels, Lane, Subject, Summary, Timeline};
 
 pub(super) struct Intake<'a> {
-    pub selector: Selector<'a>,
+    pub selector: &'a Selector<'a>,
+    pub kernel_choice: KernelChoice<'a>,
     pub gpus: Gpus,
     pub threads: Threads,
     pub summary: Summary,
@@ -37,24 +38,9 @@ pub(super) struct Intake<'a> {
     pub chunks: Chunks,
     pub timeline: Option<Timeline>,
     has_ranges: bool,
-    /// The times of all events, and of those that pass the filter.
-    all: Extent,
-    counted: Extent,
-    /// The processes that were seen to allocate on a GPU, and to pin host memory.
-    allocating: HashSet<ProcessKey>,
-    pinning: HashSet<ProcessKey>,
-}
-
-#[derive(Clone, Copy)]
-struct Extent(u64, u64);
-
-impl Extent {
-    const EMPTY: Self = Self(u64::MAX, 0);
-
-    #[inline]
-    fn add(&mut self, (start, end): (u64, u64)) {
-        *self = Self(self.0.min(start), self.1.max(end).max(start));
-    }
+    sieve: Sieve<'a>,
+    /// The processes that were seen to allocate on a GPU, and never to pin host memory.
+    unpinned: HashSet<ProcessKey>,
 }
 
 impl wavetap_trace::Visitor for Intake<'_> {
@@ -66,13 +52,14 @@ impl wavetap_trace::Visitor for Intake<'_> {
 
 impl<'a> Intake<'a> {
     pub fn new(
-        selector: Selector<'a>,
+        selector: &'a Selector<'a>,
         gpus: Gpus,
         has_ranges: bool,
         timeline: Option<Timeline>,
     ) -> Self {
         Self {
             selector,
+            kernel_choice: selector.kernels(),
             gpus,
             threads: Threads::default(),
             summary: Summary::new(),
@@ -87,10 +74,8 @@ impl<'a> Intake<'a> {
             chunks: Chunks::default(),
             timeline,
             has_ranges,
-            all: Extent::EMPTY,
-            counted: Extent::EMPTY,
-            allocating: HashSet::default(),
-            pinning: HashSet::default(),
+            sieve: Sieve::new(selector),
+            unpinned: HashSet::default(),
         }
     }
 
@@ -98,7 +83,6 @@ impl<'a> Intake<'a> {
     #[inline(always)]
     fn add(&mut self, record: &Record, chunk: u64) {
         let passes = match record {
-            Record::Call(call) | Record::CallWithValues(call, _) => self.add_call(call, chunk),
             Record::Dispatch(dispatch) => self.add_dispatch(dispatch),
             Record::Copy(copy) => self.add_copy(copy),
             Record::Span(span) => self.add_span(span, chunk),
@@ -112,11 +96,27 @@ impl<'a> Intake<'a> {
         }
     }
 
+    /// Call once, after every record.
+    pub fn absorb(&mut self, calls: CallIntake) {
+        self.unpinned = &calls.allocating - &calls.pinning;
+        self.calls = calls.calls;
+        self.summary.absorb_calls(calls.summary);
+        self.stacks.absorb_calls(calls.stacks);
+        self.chunks.absorb(calls.chunks);
+        self.sieve.absorb(calls.sieve);
+        let threads = calls.threads.all.iter();
+        let indexes = threads.map(|thread| self.threads.index(thread.process, thread.tid));
+        self.schedule.calls = (calls.schedule, indexes.collect());
+        if let Some((timeline, calls)) = self.timeline.as_mut().zip(calls.timeline) {
+            timeline.absorb(calls);
+        }
+    }
+
     /// When the recording began, and the stretch of time that the filter leaves.
     pub fn window(&self, filter: &Filter) -> Result<(u64, Range<u64>), FilterError> {
         let recording = self.summary.definitions().recording();
         let origin = recording.map_or(0, |recording| recording.start);
-        let mut extent = self.all;
+        let mut extent = self.sieve.all;
         let ends = recording
             .map(|_| origin)
             .into_iter()
@@ -128,7 +128,7 @@ impl<'a> Intake<'a> {
             return Err(FilterError::Late { length });
         }
         if !filter.ranges.is_empty() {
-            extent = self.counted;
+            extent = self.sieve.counted;
         }
         // A range may have been open for days before a flight recorder's window.
         if recording.is_some_and(Recording::is_window) {
@@ -143,45 +143,15 @@ impl<'a> Intake<'a> {
         let recording = self.summary.definitions().recording();
         let launched =
             recording.is_some_and(|recording| !recording.attached && !recording.is_window());
-        let never = |key| launched && self.allocating.contains(key) && !self.pinning.contains(key);
+        let never = |key| launched && self.unpinned.contains(key);
         Vec::from_iter(self.threads.all.iter().map(|thread| never(&thread.process)))
-    }
-
-    #[inline(always)]
-    fn add_call(&mut self, call: &Call, chunk: u64) -> bool {
-        let (process, tid, times) = (call.process, call.tid, (call.start, call.end));
-        self.chunks.add(chunk, call);
-        let row = self.calls.find(self.summary.definitions(), call.function);
-        if let Some(effect) = self.calls.rows()[row].effect {
-            match effect {
-                Effect::Allocate => _ = self.allocating.insert(process),
-                Effect::Pin => _ = self.pinning.insert(process),
-                _ => {}
-            }
-            self.add_host_call(process, tid, times, effect);
-        }
-        let chosen = self.selector.host(process, tid, Some(call.start));
-        if !self.passes(chosen, times) {
-            return false;
-        }
-        self.calls.count(row, call);
-        self.stacks.add_call(self.summary.definitions(), call);
-        if let Some(timeline) = self.timeline.as_mut().filter(|_| call.ancestor == 0) {
-            let (thread, depth) = (Thread { process, tid }, None);
-            timeline.add(
-                Lane::Thread { thread, depth },
-                Subject::Call(row as u32),
-                times,
-            );
-        }
-        true
     }
 
     fn add_span(&mut self, span: &Span, chunk: u64) -> bool {
         let call = &span.call;
         self.chunks.add(chunk, call);
         let chosen = self.selector.host(call.process, call.tid, Some(call.start));
-        let passes = self.passes(chosen, (call.start, call.end));
+        let passes = self.sieve.passes(chosen, (call.start, call.end));
         if passes {
             let thread = self.threads.index(call.process, call.tid);
             (self.ranges).add_span(self.summary.definitions(), thread, span);
@@ -192,15 +162,19 @@ impl<'a> Intake<'a> {
     fn add_allocation(&mut self, allocation: &Allocation) -> bool {
         let Origin { process, tid, .. } = allocation.origin;
         let times = (allocation.origin.submitted, allocation.end);
-        match allocation.operation {
-            MemoryOperation::Allocate => self.add_host_call(process, tid, times, Effect::Allocate),
-            MemoryOperation::Free => self.add_host_call(process, tid, times, Effect::Free),
-            _ => {}
+        let effect = match allocation.operation {
+            MemoryOperation::Allocate => Some(Effect::Allocate),
+            MemoryOperation::Free => Some(Effect::Free),
+            _ => None,
+        };
+        if let Some(effect) = effect {
+            let thread = self.threads.index(process, tid);
+            self.schedule.memory.add(thread, times, effect);
         }
         let definitions = self.summary.definitions();
         let gpu = (allocation.agent).and_then(|id| self.gpus.index(definitions, process, id));
         let chosen = self.selector.memory() && self.selector.gpu(gpu);
-        self.passes(
+        self.sieve.passes(
             chosen && self.selector.host(process, tid, Some(times.0)),
             times,
         )
@@ -212,7 +186,7 @@ impl<'a> Intake<'a> {
         let gpu = self.gpus.index(definitions, origin.process, dispatch.agent);
         let (row, registers) = self.kernels.find(definitions, dispatch);
         let kernel = &self.kernels.rows()[row];
-        let chosen = self.selector.kernel(row, &kernel.name) && self.selector.gpu(gpu);
+        let chosen = self.kernel_choice.has(row, &kernel.name) && self.selector.gpu(gpu);
         let groups = |axis: usize| match dispatch.workgroup[axis] {
             0 => 0,
             1 => u64::from(dispatch.grid[axis]),
@@ -229,7 +203,7 @@ impl<'a> Intake<'a> {
             size: (groups(0) * groups(1)).saturating_mul(groups(2)),
             ..self.work(origin, dispatch.timing, kind, chosen)
         };
-        let passes = self.passes(work.chosen, (work.start, work.end));
+        let passes = self.sieve.passes(work.chosen, (work.start, work.end));
         let subject = passes.then_some(Subject::Kernel(row as u32));
         self.place(work, gpu, origin, dispatch.timing, subject);
         if passes {
@@ -253,7 +227,7 @@ impl<'a> Intake<'a> {
             size: copy.bytes,
             ..self.work(&copy.origin, copy.timing, kind, chosen)
         };
-        let passes = self.passes(work.chosen, (work.start, work.end));
+        let passes = self.sieve.passes(work.chosen, (work.start, work.end));
         let subject = passes.then_some(Subject::Copy(copy.direction));
         for gpu in gpus {
             self.place(work, gpu, &copy.origin, copy.timing, subject);
@@ -336,23 +310,6 @@ impl<'a> Intake<'a> {
             Some(time) => self.ranges.add_work(thread, time, what, timing),
             None => self.unattributed += 1,
         }
-    }
-
-    fn add_host_call(&mut self, process: ProcessKey, tid: u32, times: (u64, u64), effect: Effect) {
-        let (thread, (start, end)) = (self.threads.index(process, tid), times);
-        (self.schedule).add_call(thread, HostCall { start, end, effect });
-    }
-
-    /// Adds the test of time to the rest of the filter.
-    #[inline]
-    fn passes(&mut self, chosen: bool, times: (u64, u64)) -> bool {
-        self.all.add(times);
-        let window = &self.selector.times;
-        let passes = chosen && (window.contains(&times.0) || *window == (0..u64::MAX));
-        if passes {
-            self.counted.add(times);
-        }
-        passes
     }
 }
 

@@ -1,18 +1,23 @@
 //! Everything that a report says of one trace.
 //!
 //! The trace is read three times, and only once in full. The first reading takes the definitions and
-//! spans, which give the filter its meaning. The second, in [`intake`], hands each event to the
-//! accumulators. The third takes the few chunks that tell what the host did in the longest gaps.
+//! spans, which give the filter its meaning. The second hands each event to the accumulators: in
+//! [`calls`] on one thread, and in [`intake`] on another. The third takes the few chunks that tell what
+//! the host did in the longest gaps.
 
+mod calls;
 mod intake;
+mod sieve;
 
 use std::collections::BTreeMap;
 use std::io::{self, Read};
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::mpsc::{SendError, sync_channel};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use wavetap_trace::{Definitions, Direction, Holds, ReadError, Reader, Record, Shape, Warning};
 
+use self::calls::CallIntake;
 use self::intake::Intake;
 use crate::filter::Selector;
 use crate::findings::{self, Watch};
@@ -25,6 +30,9 @@ use crate::{
     Calls, Durations, Filter, FilterError, Finding, Gap, Gpu, Kernels, Lane, RangeRow, StackRow,
     Subject, Summary, Timeline, Usage,
 };
+
+/// How many chunks of calls may wait for their thread.
+const WAITING_CHUNKS: usize = 4;
 
 #[derive(Clone, Debug, Default)]
 pub struct Options {
@@ -84,10 +92,11 @@ impl Profile {
         open: impl Fn() -> Result<Reader<R>, ReadError>,
         options: &Options,
     ) -> Result<Self, ProfileError> {
-        let mut intake = prepare(open()?, options)?;
+        let mut selector = Selector::new(&options.filter);
+        let (mut intake, calls) = prepare(open()?, &mut selector, options)?;
         let mut reader = open()?;
-        reader.visit(&mut intake)?;
-        intake.selector.check_kernels()?;
+        take_in(&mut reader, &mut intake, calls)?;
+        intake.kernel_choice.check()?;
         let chunks = std::mem::take(&mut intake.chunks);
         let mut profile = conclude(intake, options)?;
         profile.warnings = reader.warnings();
@@ -105,9 +114,12 @@ impl Profile {
     }
 }
 
-fn prepare<R: Read>(reader: Reader<R>, options: &Options) -> Result<Intake<'_>, ProfileError> {
-    let (mut definitions, mut selector) = (Definitions::default(), Selector::new(&options.filter));
-    let mut has_ranges = false;
+fn prepare<'a>(
+    reader: Reader<impl Read>,
+    selector: &'a mut Selector,
+    options: &Options,
+) -> Result<(Intake<'a>, CallIntake<'a>), ProfileError> {
+    let (mut definitions, mut has_ranges) = (Definitions::default(), false);
     for record in reader.only(|holds, _| matches!(holds, Holds::Definitions | Holds::Spans)) {
         match record? {
             Record::Span(span) => {
@@ -121,8 +133,31 @@ fn prepare<R: Read>(reader: Reader<R>, options: &Options) -> Result<Intake<'_>, 
     }
     let gpus = Gpus::of(&definitions);
     selector.resolve(&definitions, &gpus)?;
-    let timeline = options.slices.map(Timeline::new);
-    Ok(Intake::new(selector, gpus, has_ranges, timeline))
+    let timeline = || options.slices.map(Timeline::new);
+    Ok((
+        Intake::new(selector, gpus, has_ranges, timeline()),
+        CallIntake::new(definitions, selector, timeline()),
+    ))
+}
+
+/// If no thread can be started for the calls, this one takes them too.
+fn take_in(
+    reader: &mut Reader<impl Read>,
+    intake: &mut Intake,
+    calls: CallIntake,
+) -> Result<(), ReadError> {
+    let calls = Mutex::new(calls);
+    let add = |chunk| (calls.lock().unwrap_or_else(PoisonError::into_inner)).add_chunk(chunk);
+    std::thread::scope(|scope| {
+        let (sender, receiver) = sync_channel(WAITING_CHUNKS);
+        let _ =
+            std::thread::Builder::new().spawn_scoped(scope, || receiver.into_iter().for_each(add));
+        reader.visit(intake, |chunk| {
+            (sender.send(chunk)).unwrap_or_else(|SendError(chunk)| add(chunk));
+        })
+    })?;
+    intake.absorb(calls.into_inner().unwrap_or_else(PoisonError::into_inner));
+    Ok(())
 }
 
 /// Goes through the GPU work, and the spans, in order of time.
