@@ -5,6 +5,7 @@
 //! system call. The child then builds its own state, and the parent's copy is never touched again.
 #![allow(unsafe_code)]
 
+use std::any::Any;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
@@ -149,19 +150,22 @@ pub fn get() -> &'static Process {
 }
 
 /// Runs agent code on a program's thread: `errno` is kept, and a panic only ends the recording.
+#[inline(always)]
 pub fn guarded<T>(work: impl FnOnce() -> T) -> Option<T> {
-    sys::keeping_errno(|| {
-        catch_unwind(AssertUnwindSafe(work))
-            .map_err(|panic| {
-                set_generation(OFF);
-                let text = panic.downcast_ref::<String>().map(String::as_str);
-                let text = text
-                    .or(panic.downcast_ref::<&str>().copied())
-                    .unwrap_or("no message");
-                get().sessions.fail(&format!(
-                    "recording stopped early, on a fault in wavetap's agent: {text}"
-                ));
-            })
-            .ok()
-    })
+    sys::keeping_errno(
+        #[inline(always)]
+        || catch_unwind(AssertUnwindSafe(work)).map_err(stop).ok(),
+    )
+}
+
+#[cold]
+fn stop(panic: Box<dyn Any + Send>) {
+    set_generation(OFF);
+    let text = panic.downcast_ref::<String>().map(String::as_str);
+    let text = text
+        .or(panic.downcast_ref::<&str>().copied())
+        .unwrap_or("no message");
+    get().sessions.fail(&format!(
+        "recording stopped early, on a fault in wavetap's agent: {text}"
+    ));
 }

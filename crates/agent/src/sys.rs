@@ -45,6 +45,7 @@ pub fn populate(address: usize, bytes: usize) {
 }
 
 /// Runs `work`, and then gives `errno` its earlier value.
+#[inline(always)]
 pub fn keeping_errno<T>(work: impl FnOnce() -> T) -> T {
     // SAFETY: the call has no precondition.
     let errno = unsafe { libc::__errno_location() };

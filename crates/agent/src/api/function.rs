@@ -146,6 +146,11 @@ pub const fn is_query(name: &str) -> bool {
         || contains(name, "CallConfiguration")
 }
 
+/// The calls that a runtime makes for each packet that it submits.
+pub const fn is_for_each_packet(name: &str) -> bool {
+    contains(name, "hsa_queue_add_write_index") || contains(name, "hsa_signal_store")
+}
+
 pub const fn contains(text: &str, part: &str) -> bool {
     let (text, part) = (text.as_bytes(), part.as_bytes());
     let (mut start, mut matched) = (0, 0);

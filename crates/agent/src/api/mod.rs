@@ -5,7 +5,7 @@ mod argument;
 mod function;
 
 pub use argument::{Argument, Graph, Ptr, Stream, Struct, with_values};
-pub use function::{Domain, Function, contains, is_query};
+pub use function::{Domain, Function, contains, is_for_each_packet, is_query};
 
 /// Makes a module for each row, with its [`Function`], a way to call the runtime's own code and a
 /// way to record a call; and `ALL`, the list of the rows.
@@ -40,6 +40,9 @@ macro_rules! api_table {
                 #[inline(always)]
                 pub fn record($($argument: $type,)* call: impl FnOnce() -> $result) -> $result {
                     if const { is_query(stringify!($name)) } && crate::process::paused().has_any(FUNCTION.source) {
+                        return call();
+                    }
+                    if const { is_for_each_packet(stringify!($name)) } && crate::thread::needs_no_scope(&FUNCTION) {
                         return call();
                     }
                     let stream = FUNCTION.stream(None$(.or($argument.stream()))*);

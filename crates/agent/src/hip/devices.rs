@@ -8,12 +8,13 @@ use std::collections::HashSet;
 use std::ffi::CStr;
 use std::sync::atomic::Ordering::Relaxed;
 
+use wavetap_wire::Sources;
 use wavetap_wire::message::{Body, Device};
 
 use super::WORK;
 use crate::api::contains;
 use crate::api::hip::{hipDeviceGetPCIBusId, hipGetDeviceCount};
-use crate::process::{self, guarded};
+use crate::process::{self, Process, guarded};
 use crate::thread;
 
 pub const fn gives_work(function: &str) -> bool {
@@ -25,8 +26,16 @@ pub const fn gives_work(function: &str) -> bool {
 }
 
 /// Tells the recorder the numbers, once in each recording.
-#[inline]
+#[inline(always)]
 pub fn number_devices() {
+    let is_due = |process: &Process| process.hip.numbered.load(Relaxed) != process::generation();
+    if process::existing().is_some_and(is_due) && WORK.without(process::paused()) != Sources::NONE {
+        number_devices_now();
+    }
+}
+
+#[cold]
+fn number_devices_now() {
     if let Some((thread, process)) = thread::recording().zip(process::existing())
         && process.hip.numbered.load(Relaxed) != thread.generation()
         && thread.records(WORK)

@@ -142,15 +142,21 @@ impl Queue {
     }
 
     /// Has the GPU stamp completion signals. The bit is never cleared: the program may rely on it.
+    #[inline(always)]
     pub fn enable_profiling(self) {
         if self.field(Self::PROPERTIES).load(Relaxed) >> 32 & 8 == 0 {
-            // SAFETY: the queue is alive, so the runtime is up.
-            crate::sys::keeping_errno(|| unsafe {
-                api::hsa_amd_profiling_set_profiler_enabled::real(self.0 as Ptr, 1)
-            });
-            if self.write_index().load(Relaxed) != 0 {
-                self.remap();
-            }
+            self.set_profiling_bit();
+        }
+    }
+
+    #[cold]
+    fn set_profiling_bit(self) {
+        // SAFETY: the queue is alive, so the runtime is up.
+        crate::sys::keeping_errno(|| unsafe {
+            api::hsa_amd_profiling_set_profiler_enabled::real(self.0 as Ptr, 1)
+        });
+        if self.write_index().load(Relaxed) != 0 {
+            self.remap();
         }
     }
 
@@ -181,23 +187,28 @@ impl Queue {
     }
 
     /// The ring's slot for `index`, once the GPU has finished with its previous packet.
+    #[inline]
     pub fn slot(self, index: u64) -> Option<Packet> {
-        let size = self.size();
-        let has_room = index < self.read_index().saturating_add(size);
-        has_room.then(|| Packet {
-            address: self.field(Self::RING).load(Relaxed) + (index & (size - 1)) * 64,
+        (index < self.read_index().saturating_add(self.size())).then(|| self.packet(index))
+    }
+
+    /// The slot for `index`, which may still hold an earlier packet.
+    #[inline]
+    pub fn packet(self, index: u64) -> Packet {
+        Packet {
+            address: self.field(Self::RING).load(Relaxed) + (index & (self.size() - 1)) * 64,
             index,
-        })
+        }
     }
 
     /// Fetches a slot that we are about to write, while its producer writes the next.
     #[inline]
     pub fn prefetch(self, index: u64) {
-        let ring = self.field(Self::RING).load(Relaxed);
-        crate::sys::prefetch_to_write((ring + (index & (self.size() - 1)) * 64) as usize);
+        crate::sys::prefetch_to_write(self.packet(index).address as usize);
     }
 
     /// The packet at `index`, if its producer has finished it.
+    #[inline(always)]
     pub fn written(self, index: u64) -> Option<Packet> {
         self.slot(index)
             .filter(|packet| packet.kind() != Kind::Invalid)
@@ -251,6 +262,7 @@ impl Packet {
         unsafe { word(self.address + 8 * index) }
     }
 
+    #[inline(always)]
     pub fn kind(self) -> Kind {
         let [kind, _, vendor_format, _] = self.half(0).load(Acquire).to_le_bytes();
         match (kind, vendor_format) {
@@ -261,6 +273,7 @@ impl Packet {
         }
     }
 
+    #[inline(always)]
     pub fn launch(self) -> Launch {
         let half = |index| self.half(index).load(Relaxed);
         Launch {
@@ -268,9 +281,13 @@ impl Packet {
             grid: [half(3), half(4), half(5)],
             scratch: half(6),
             lds: half(7),
-            kernel_object: self.word(4).load(Relaxed),
+            kernel_object: self.kernel_object(),
             signal: self.signal(),
         }
+    }
+
+    pub fn kernel_object(self) -> u64 {
+        self.word(4).load(Relaxed)
     }
 
     /// The completion signal, of any packet whose [`Kind`] we know.

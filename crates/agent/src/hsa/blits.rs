@@ -78,9 +78,14 @@ impl Blits {
     }
 
     #[inline]
-    pub fn find(&self, kernel_object: u64) -> Option<Blit> {
+    pub fn may_have(&self, kernel_object: u64) -> bool {
         let (word, bit) = self.place(kernel_object);
-        (word.load(Acquire) & bit != 0)
+        word.load(Acquire) & bit != 0
+    }
+
+    #[inline]
+    pub fn find(&self, kernel_object: u64) -> Option<Blit> {
+        self.may_have(kernel_object)
             .then(|| sys::lock(&self.known).get(&kernel_object).copied())?
     }
 

@@ -99,6 +99,7 @@ impl Holds {
 
     /// Moves the shadow index to where `step` says, unless it gives `None`. Gives the earlier
     /// index, and how many slots were reserved without a hold.
+    #[inline(always)]
     pub fn advance_shadow(
         &self,
         queue: Queue,
@@ -139,7 +140,23 @@ impl Holds {
         )
     }
 
+    /// Reserves `count` slots that nobody will edit, on a shadowed queue. Gives the first.
+    #[inline]
+    pub fn advance_unheld(&self, queue: Queue, count: u64) -> u64 {
+        let start = self.shadow_index.fetch_add(count, SeqCst);
+        let end = start.wrapping_add(count);
+        // Otherwise the index moves past packets of others, whose doorbell may have come and gone.
+        let only_ours = queue
+            .write_index()
+            .compare_exchange(start, end, SeqCst, SeqCst);
+        if only_ours.is_err() && self.publish(queue) {
+            self.ring_for_published(queue);
+        }
+        start
+    }
+
     /// Reserves `count` slots behind a gate, if `allowed` still says so once the hold is visible.
+    #[inline(always)]
     pub fn reserve_gated(
         &self,
         queue: Queue,
@@ -161,6 +178,7 @@ impl Holds {
 
     /// Edits and releases what the doorbell value `rung` vouches for: the reservation that it falls
     /// in, and the ringer's own earlier ones. Another thread's packets may look valid half written.
+    #[inline(always)]
     pub fn release(&self, queue: Queue, ringer: usize, rung: u64, editor: &mut impl Editor) {
         let gated = !self.is_shadowed();
         for hold in self.in_use() {
@@ -186,9 +204,9 @@ impl Holds {
                 hold.state.store(OPEN, SeqCst);
                 continue;
             }
-            (next..written)
-                .filter_map(|index| queue.slot(index))
-                .for_each(|packet| editor.edit(queue, packet));
+            for index in next..written {
+                editor.edit(queue, queue.packet(index));
+            }
             if let Some(gate) = gate {
                 gate.make_empty();
                 if written < end {
@@ -207,6 +225,7 @@ impl Holds {
     }
 
     /// Advances the real index as far as nothing is held, and says whether it moved.
+    #[inline(always)]
     pub fn publish(&self, queue: Queue) -> bool {
         // In this order: a reservation that the index includes has already set its bound.
         let reserved = self.shadow_index();
@@ -215,10 +234,12 @@ impl Holds {
             .iter()
             .map(|hold| hold.next.load(SeqCst))
             .fold(reserved, u64::min);
-        queue.write_index().fetch_max(limit, SeqCst) < limit
+        let raise = |index| (index < limit).then_some(limit);
+        (queue.write_index().fetch_update(SeqCst, SeqCst, raise)).is_ok()
     }
 
     /// A doorbell beyond the real write index makes the GPU overrun, so the producer's value is not used.
+    #[inline(always)]
     pub fn ring_for_published(&self, queue: Queue) {
         if let Some(last) = queue.write_index().load(SeqCst).checked_sub(1) {
             queue.ring_doorbell(last);
@@ -239,6 +260,7 @@ impl Holds {
         &self.holds[..self.used.load(SeqCst)]
     }
 
+    #[inline(always)]
     fn claim(&self, owner: usize) -> Option<&Hold> {
         let take = |hold: &Hold| {
             hold.state.load(Relaxed) == FREE
@@ -277,6 +299,7 @@ impl Hold {
     }
 
     /// Takes an open hold that `concerns` the caller.
+    #[inline(always)]
     fn begin_editing(&self, concerns: impl Fn() -> bool) -> bool {
         loop {
             let state = self.state.load(SeqCst);

@@ -195,7 +195,7 @@ fn signal_handle(signal: u64) -> Option<Signal> {
     unsafe { Signal::new(signal) }
 }
 
-#[inline]
+#[inline(always)]
 fn shadowed(queue: Ptr) -> Option<(&'static Hsa, Queue, &'static Holds)> {
     let (hsa, queue) = (hsa()?, queue_handle(queue)?);
     Some((
@@ -205,38 +205,50 @@ fn shadowed(queue: Ptr) -> Option<(&'static Hsa, Queue, &'static Holds)> {
     ))
 }
 
-/// Gives the earlier index, or `None` if the queue is not shadowed and the runtime should do it.
-#[inline]
-fn advance_shadow(queue: Ptr, step: impl Fn(u64) -> Option<u64>) -> Option<u64> {
-    let (mut hsa, queue, holds) = shadowed(queue)?;
+/// Gives the earlier index.
+#[inline(always)]
+fn advance_shadow(
+    (mut hsa, queue, holds): (&Hsa, Queue, &Holds),
+    step: impl Fn(u64) -> Option<u64>,
+) -> u64 {
     let (earlier, unheld) = holds.advance_shadow(queue, thread::identity(), step);
     hsa.missed(unheld);
-    Some(earlier)
+    earlier
 }
 
-/// A producer that names its own index cannot be gated.
+/// Gives the earlier index, or `None` if the runtime should do it: a producer that names its own
+/// index cannot be gated.
 fn move_index(queue: Ptr, step: impl Fn(u64) -> Option<u64>) -> Option<u64> {
-    advance_shadow(queue, &step).or_else(|| {
-        let (mut hsa, queue) = (
-            hsa()?,
-            queue_handle(queue).filter(|queue| queue.runs_kernels())?,
-        );
-        let current = queue
-            .write_index()
-            .load(std::sync::atomic::Ordering::Relaxed);
-        hsa.missed(step(current)?.saturating_sub(current));
-        None
-    })
+    shadowed(queue)
+        .map(|it| advance_shadow(it, &step))
+        .or_else(|| {
+            let (mut hsa, queue) = (
+                hsa()?,
+                queue_handle(queue).filter(|queue| queue.runs_kernels())?,
+            );
+            let current = queue
+                .write_index()
+                .load(std::sync::atomic::Ordering::Relaxed);
+            hsa.missed(step(current)?.saturating_sub(current));
+            None
+        })
 }
 
-#[inline]
+#[inline(never)]
 fn reserve(queue: Ptr, count: u64, caller: usize) -> Option<u64> {
-    advance_shadow(queue, |index| Some(index.wrapping_add(count)))
-        .or_else(|| hsa()?.reserve_gated(queue_handle(queue)?, count, caller))
+    match shadowed(queue) {
+        Some((hsa, queue, holds)) if hsa.tracing(Sources::GPU_WORK).is_none() => {
+            Some(holds.advance_unheld(queue, count))
+        }
+        Some(shadowed) => Some(advance_shadow(shadowed, |index| {
+            Some(index.wrapping_add(count))
+        })),
+        None => hsa()?.reserve_gated(queue_handle(queue)?, count, caller),
+    }
 }
 
 /// Says whether the runtime should still do the store.
-#[inline]
+#[inline(never)]
 fn store(signal: u64, value: u64) -> bool {
     let Some(queue) = signal_handle(signal).and_then(Signal::doorbell_of) else {
         give_back(signal);

@@ -277,11 +277,14 @@ impl Hsa {
     }
 
     /// This thread, if `source` is being recorded.
-    #[inline]
+    #[inline(always)]
     fn tracing(&self, source: Sources) -> Option<&'static Thread> {
-        thread::recording().filter(|thread| {
-            thread.records(source) && Sources(self.tracking.load(Acquire)).has_any(source)
-        })
+        thread::recording().filter(|thread| self.traces(thread, source))
+    }
+
+    #[inline(always)]
+    fn traces(&self, thread: &Thread, source: Sources) -> bool {
+        thread.records(source) && Sources(self.tracking.load(Acquire)).has_any(source)
     }
 
     fn queue_created(&self, queue: Queue) {

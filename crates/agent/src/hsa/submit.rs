@@ -1,10 +1,10 @@
 //! What happens to a dispatch or a copy as the program hands it to the GPU.
 
-use wavetap_wire::message::{Body, Dispatch, KernelCopy, MemoryCopy, Transfer};
+use wavetap_wire::message::{Body, Dispatch, KernelCopy, MemoryCopy, Transfer, Work};
 use wavetap_wire::{Lost, Sources};
 
 use super::Hsa;
-use super::abi::{Kind, Launch, Packet, Queue, Signal};
+use super::abi::{Kind, Launch, Packet, Place, Queue, Signal};
 use super::calls::{Calls, SUCCESS};
 use super::flights::Flight;
 use super::hold::Editor;
@@ -15,18 +15,26 @@ use crate::process::{self, guarded};
 use crate::thread::{self, Thread};
 
 impl Editor for &Hsa {
+    #[inline(always)]
     fn edit(&mut self, queue: Queue, packet: Packet) {
         let Some(thread) = self.tracing(Sources::GPU_WORK) else {
             return;
         };
-        match packet.kind() {
-            Kind::Dispatch => _ = guarded(|| self.dispatch(thread, queue, packet)),
-            Kind::Unknown if self.packets_matter() => thread::lose(Lost::UnknownPackets, 1),
-            Kind::NoKernel => _ = guarded(|| self.witness(thread, queue, packet)),
-            Kind::Unknown | Kind::Invalid => {}
-        }
+        guarded(
+            #[inline(always)]
+            || match packet.kind() {
+                Kind::Dispatch if self.is_plain(thread, packet) => {
+                    self.plain_dispatch(thread, queue, packet)
+                }
+                Kind::Dispatch => self.dispatch(thread, queue, packet),
+                Kind::Unknown if self.packets_matter() => thread::lose(Lost::UnknownPackets, 1),
+                Kind::NoKernel => self.witness(thread, queue, packet),
+                Kind::Unknown | Kind::Invalid => {}
+            },
+        );
     }
 
+    #[inline(always)]
     fn missed(&mut self, count: u64) {
         if count > 0 && self.packets_matter() {
             thread::lose(Lost::UnseenPackets, count);
@@ -43,6 +51,7 @@ pub struct Side {
 
 impl Hsa {
     /// Behind a gate an edit can be lost. The end of a later barrier then shows it.
+    #[inline(never)]
     fn witness(&self, thread: &Thread, queue: Queue, packet: Packet) {
         let place = packet.place(queue);
         let gated = self
@@ -55,6 +64,7 @@ impl Hsa {
     }
 
     /// Whether a packet that this thread submits could hold something that is being recorded.
+    #[cold]
     fn packets_matter(&self) -> bool {
         let is_hip = thread::outer_source() == Sources::HIP_RUNTIME;
         self.tracing(if is_hip {
@@ -81,19 +91,49 @@ impl Hsa {
         )
     }
 
+    /// Whether it is a kernel to record that has no signal, is no copy, and gets no probe, as most are.
+    #[inline(always)]
+    fn is_plain(&self, thread: &Thread, packet: Packet) -> bool {
+        packet.signal().is_none()
+            && self.traces(thread, Sources::KERNELS)
+            && !self.probes.is_on()
+            && !self.blits.may_have(packet.kernel_object())
+    }
+
+    /// What [`Hsa::dispatch`] comes down to for those, in few enough instructions to be inlined.
+    #[inline(always)]
+    fn plain_dispatch(&self, thread: &Thread, queue: Queue, packet: Packet) {
+        thread.submit::<_, { Dispatch::WORDS }>(
+            Lost::Dispatches,
+            #[inline(always)]
+            |work| message_of(work, queue, &packet.launch()),
+            #[inline(always)]
+            |id| {
+                queue.enable_profiling();
+                if !self.flights.add_own(
+                    #[inline(always)]
+                    |signal| {
+                        packet.set_signal(signal);
+                        flight_of(
+                            thread,
+                            id,
+                            signal,
+                            packet.kernel_object(),
+                            packet.place(queue),
+                        )
+                    },
+                ) {
+                    self.flights.add_untimed(id);
+                }
+            },
+        );
+    }
+
+    #[inline(never)]
     fn dispatch(&self, thread: &Thread, queue: Queue, packet: Packet) {
         let launch = packet.launch();
-        let (kernel_object, queue_id) = (launch.kernel_object, queue.id());
-        let body = |work| Dispatch {
-            work,
-            kernel_object,
-            queue: queue_id,
-            grid: launch.grid,
-            workgroup: launch.workgroup,
-            lds: launch.lds,
-            scratch: launch.scratch,
-        };
-        let as_kernel = self.tracing(Sources::KERNELS).is_some();
+        let body = |work| message_of(work, queue, &launch);
+        let as_kernel = self.traces(thread, Sources::KERNELS);
         let mut probe = match as_kernel {
             true => self.probes.prepare(queue, packet, &launch),
             false => Prepared::Unwanted,
@@ -103,26 +143,17 @@ impl Hsa {
         let track = |id| {
             tracked = true;
             queue.enable_profiling();
-            let flight = |signal| Flight {
-                generation: thread.generation(),
-                id,
-                signal,
-                kernel_object,
-                queue: queue_id,
-                place: Some(packet.place(queue)),
-            };
+            let place = packet.place(queue);
+            let flight = |signal| flight_of(thread, id, signal, launch.kernel_object, place);
             let mut redirect = || probe.settle(true).map(|ready| ready.launch(id, packet));
             if let Some(signal) = launch.signal {
                 redirect();
                 self.flights.add_borrowed(flight(signal));
-            } else if !self.flights.add_own(
-                #[inline(always)]
-                |signal| {
-                    packet.set_signal(signal);
-                    redirect();
-                    flight(signal)
-                },
-            ) {
+            } else if !self.flights.add_own(|signal| {
+                packet.set_signal(signal);
+                redirect();
+                flight(signal)
+            }) {
                 probe.settle(false);
                 self.flights.add_untimed(id);
             }
@@ -202,5 +233,30 @@ impl Hsa {
             guarded(|| self.flights.refused(flight));
         }
         status
+    }
+}
+
+#[inline(always)]
+fn message_of(work: Work, queue: Queue, launch: &Launch) -> Dispatch {
+    Dispatch {
+        work,
+        kernel_object: launch.kernel_object,
+        queue: queue.id(),
+        grid: launch.grid,
+        workgroup: launch.workgroup,
+        lds: launch.lds,
+        scratch: launch.scratch,
+    }
+}
+
+#[inline(always)]
+fn flight_of(thread: &Thread, id: u64, signal: Signal, kernel_object: u64, place: Place) -> Flight {
+    Flight {
+        generation: thread.generation(),
+        id,
+        signal,
+        kernel_object,
+        queue: place.queue.id(),
+        place: Some(place),
     }
 }

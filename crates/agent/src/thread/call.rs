@@ -3,7 +3,7 @@
 use wavetap_wire::message::{self, Body, Header};
 use wavetap_wire::{Clock, Lost, Sources};
 
-use super::{Outer, Thread, local, recording};
+use super::{Thread, local, recording};
 use crate::api::Function;
 use crate::process::{self, Generation, OFF};
 use crate::sys;
@@ -13,6 +13,17 @@ use crate::sys;
 pub fn traced<R>(function: &'static Function, stream: u64, call: impl FnOnce() -> R) -> R {
     let _scope = Scope::enter(function, stream);
     call()
+}
+
+/// Whether a [`Scope`] would do nothing for a function that neither waits nor is HIP's. The hooks that
+/// run for each dispatch ask this first.
+#[inline(always)]
+pub fn needs_no_scope(function: &Function) -> bool {
+    local::shortcut().get().is_some_and(|thread| {
+        thread.generation.get() == process::generation()
+            && thread.outer.is_open()
+            && !thread.records(function.source)
+    })
 }
 
 /// A call in progress. Dropping it records the call, also when an exception passes through.
@@ -42,7 +53,7 @@ impl Scope {
             return Self::enter_any(function, stream);
         };
         let recorded = thread.records(function.source);
-        if thread.outer.get().is_some() {
+        if thread.outer.is_open() {
             return match recorded || function.waits || function.source == Sources::HIP_RUNTIME {
                 true => Self::enter_any(function, stream),
                 false => Self::idle(function),
@@ -56,9 +67,7 @@ impl Scope {
             return Self::enter_any(function, stream);
         }
         thread.next_id.set(correlation + 1);
-        thread
-            .outer
-            .set(Some(Outer::new(function, correlation, stream)));
+        thread.outer.begin(function, correlation, stream);
         let mut scope = Self {
             thread: Some(thread),
             function,
@@ -95,28 +104,24 @@ impl Scope {
         let Some(thread) = recording() else {
             return scope;
         };
-        let outer = thread.outer.get();
+        let (outer, is_inner) = (&thread.outer, thread.outer.is_open());
         scope.recorded = thread.records(function.source);
-        if let Some(outer) = outer.filter(|outer| {
-            outer.function.source == Sources::RCCL && function.source == Sources::HIP_RUNTIME
-        }) {
+        if outer.source() == Some(Sources::RCCL) && function.source == Sources::HIP_RUNTIME {
             // One RCCL call can launch on several streams, and `ncclGroupEnd` names none.
-            thread.outer.set(Some(Outer { stream, ..outer }));
+            outer.stream.set(stream);
         }
-        if !scope.recorded && outer.is_some() && !function.waits {
+        if !scope.recorded && is_inner && !function.waits {
             return scope;
         }
         (scope.thread, scope.generation) = (Some(thread), thread.generation.get());
-        if scope.recorded || outer.is_none() {
+        if scope.recorded || !is_inner {
             scope.correlation = thread.new_correlation();
         }
-        match outer {
-            Some(outer) => scope.ancestor = outer.correlation,
-            None => thread
-                .outer
-                .set(Some(Outer::new(function, scope.correlation, stream))),
+        match is_inner {
+            true => scope.ancestor = outer.correlation.get(),
+            false => outer.begin(function, scope.correlation, stream),
         }
-        if function.has_stack && outer.is_none() && thread.records(Sources::STACKS) {
+        if function.has_stack && !is_inner && thread.records(Sources::STACKS) {
             thread.note_stack(function, scope.correlation, scope.recorded);
         }
         if scope.recorded {
@@ -142,7 +147,7 @@ impl Scope {
     /// Lets the calls inside this one, and their GPU work, count as if it were not there.
     pub fn disown_inner_calls(&self) {
         if let Some(thread) = self.thread.filter(|_| self.ancestor == 0) {
-            thread.outer.set(None);
+            thread.outer.end();
         }
     }
 
@@ -191,7 +196,7 @@ impl Scope {
             }
             thread.depth.set(self.depth);
         }
-        thread.outer.set(None);
+        thread.outer.end();
     }
 
     #[inline(never)]
@@ -244,11 +249,11 @@ impl Scope {
             );
         }
         if self.ancestor == 0 {
-            thread.outer.set(None);
+            thread.outer.end();
         }
         // What the program has waited for must be in the trace even if it is killed next. Inside a
         // call that waits, that is left to the outer one.
-        if self.function.waits && thread.outer.get().is_none_or(|outer| !outer.function.waits) {
+        if self.function.waits && thread.outer.function.get().is_none_or(|outer| !outer.waits) {
             process::guarded(|| process::existing().map(|process| process.hsa.collect()));
         }
     }

@@ -21,7 +21,7 @@ use std::time::{Duration, Instant};
 use wavetap_wire::message::{self, Body, Header, Work};
 use wavetap_wire::{Clock, Lost, Producer, RINGS, Ring, Running, Sources, Words};
 
-pub use self::call::{Scope, traced};
+pub use self::call::{Scope, needs_no_scope, traced};
 pub use self::span::{OpenSpan, Span};
 use crate::api::Function;
 use crate::process::{self, Generation, OFF};
@@ -52,7 +52,7 @@ pub fn identity() -> usize {
 /// RCCL reaches the GPU only through HIP, and so counts as HIP.
 #[inline]
 pub fn outer_source() -> Sources {
-    match this_thread().outer.get().map(|outer| outer.function.source) {
+    match this_thread().outer.source() {
         Some(Sources::RCCL) => Sources::HIP_RUNTIME,
         source => source.unwrap_or(Sources::NONE),
     }
@@ -77,7 +77,7 @@ pub struct Thread {
     tid: Cell<u32>,
     next_id: Cell<u64>,
     end_of_ids: Cell<u64>,
-    outer: Cell<Option<Outer>>,
+    outer: Outer,
     /// How many recorded calls it is in.
     depth: Cell<u8>,
     /// The innermost open span, or 0.
@@ -90,29 +90,53 @@ pub struct Thread {
 }
 
 /// The outermost call in progress. GPU work is put down to it.
-#[derive(Clone, Copy)]
 struct Outer {
-    function: &'static Function,
-    correlation: u64,
-    stream: u64,
-    graph: u64,
+    /// Without one, the other fields mean nothing.
+    function: Cell<Option<&'static Function>>,
+    correlation: Cell<u64>,
+    stream: Cell<u64>,
+    graph: Cell<u64>,
     /// How many dispatches and copies it has made.
-    submitted: u64,
+    submitted: Cell<u64>,
     /// Its call stack, once that is taken.
-    stack: u32,
+    stack: Cell<u32>,
 }
 
 impl Outer {
-    #[inline(always)]
-    fn new(function: &'static Function, correlation: u64, stream: u64) -> Self {
+    const fn none() -> Self {
         Self {
-            function,
-            correlation,
-            stream,
-            graph: 0,
-            submitted: 0,
-            stack: 0,
+            function: Cell::new(None),
+            correlation: Cell::new(0),
+            stream: Cell::new(0),
+            graph: Cell::new(0),
+            submitted: Cell::new(0),
+            stack: Cell::new(0),
         }
+    }
+
+    #[inline(always)]
+    fn begin(&self, function: &'static Function, correlation: u64, stream: u64) {
+        self.function.set(Some(function));
+        self.correlation.set(correlation);
+        self.stream.set(stream);
+        self.graph.set(0);
+        self.submitted.set(0);
+        self.stack.set(0);
+    }
+
+    #[inline(always)]
+    fn end(&self) {
+        self.function.set(None);
+    }
+
+    #[inline(always)]
+    fn is_open(&self) -> bool {
+        self.function.get().is_some()
+    }
+
+    #[inline]
+    fn source(&self) -> Option<Sources> {
+        self.function.get().map(|function| function.source)
     }
 }
 
@@ -143,7 +167,9 @@ fn find_this_thread(shortcut: &Cell<Option<&'static Thread>>) -> &'static Thread
                 tid: Cell::new(0),
                 next_id: Cell::new(0),
                 end_of_ids: Cell::new(0),
-                outer: Cell::new(None), depth: Cell::new(0), span: Cell::new(0),
+                outer: Outer::none(),
+                depth: Cell::new(0),
+                span: Cell::new(0),
                 link: Cell::new(None),
                 producer: Cell::new(Producer::NOWHERE),
                 mapped: Cell::new(0),
@@ -176,61 +202,48 @@ impl Thread {
 
     /// Notes that the outermost call replays this graph.
     pub fn set_graph(&self, graph: u64) {
-        self.outer
-            .set(self.outer.get().map(|outer| Outer { graph, ..outer }));
+        self.outer.graph.set(graph);
     }
 
     /// Where something that the thread does now comes from. Its `id` is 0.
-    #[inline]
+    #[inline(always)]
     pub fn work(&self) -> Work {
         let work = Work {
             stamp: self.stamp(),
             span: self.span.get(),
             ..Work::default()
         };
-        self.outer.get().map_or(
-            work,
-            |Outer {
-                 correlation,
-                 stream,
-                 graph,
-                 submitted,
-                 ..
-             }| Work {
-                correlation,
-                stream,
-                graph,
-                ordinal: submitted + 1,
+        match &self.outer {
+            outer if outer.is_open() => Work {
+                correlation: outer.correlation.get(),
+                stream: outer.stream.get(),
+                graph: outer.graph.get(),
+                ordinal: outer.submitted.get() + 1,
                 ..work
             },
-        )
+            _ => work,
+        }
     }
 
     /// As [`Thread::work`] with the stack, and counts one piece of GPU work. Call it also for work that
     /// is not recorded, so that a graph's nodes keep their numbers.
-    #[inline]
+    #[inline(always)]
     pub fn next_work(&self) -> Work {
         let stack = self.stack().into();
         let work = Work {
             stack,
             ..self.work()
         };
-        if let Some(outer) = self.outer.get() {
-            self.outer.set(Some(Outer {
-                submitted: work.ordinal,
-                ..outer
-            }));
-        }
+        self.outer.submitted.set(work.ordinal);
         work
     }
 
     /// A message whose header names this thread and its outermost call.
-    #[inline]
+    #[inline(always)]
     pub fn encode<T: Body, const N: usize>(&self, body: &T) -> [u64; N] {
+        let function = self.outer.function.get();
         body.encode(
-            self.outer
-                .get()
-                .map_or(Header::NO_FUNCTION, |outer| outer.function.id),
+            function.map_or(Header::NO_FUNCTION, |it| it.id),
             self.tid.get(),
         )
     }
@@ -249,7 +262,7 @@ impl Thread {
 
     /// Announces GPU work and passes its id to `track`, unless the message is lost or the recording
     /// is over. A detach waits for `track`, so that it does not take the work for unfinished.
-    #[inline]
+    #[inline(always)]
     pub fn submit<T: Body, const N: usize>(
         &self,
         kind: Lost,
@@ -257,22 +270,22 @@ impl Thread {
         track: impl FnOnce(u64),
     ) {
         let work = self.next_work();
-        self.with_link(Some(kind), |session, link| {
-            let counter = if T::KIND == message::MemoryCopy::KIND {
-                &session.next_copy
-            } else {
-                &session.next_dispatch
-            };
-            let id = counter.fetch_add(1, Relaxed);
-            if self.push(
-                session,
-                link,
-                &self.encode::<T, N>(&body(Work { id, ..work })),
-                Some(kind),
-            ) {
-                track(id);
-            }
-        });
+        self.with_link(
+            Some(kind),
+            #[inline(always)]
+            |session, link| {
+                let counter = if T::KIND == message::MemoryCopy::KIND {
+                    &session.next_copy
+                } else {
+                    &session.next_dispatch
+                };
+                let id = counter.fetch_add(1, Relaxed);
+                let message = self.encode::<T, N>(&body(Work { id, ..work }));
+                if self.push_words(session, link, message, Some(kind)) {
+                    track(id);
+                }
+            },
+        );
     }
 
     /// Says whether the message is in the ring. If it found no room, one `loss` is counted.
@@ -344,7 +357,7 @@ impl Thread {
             self.clock.set(session.settings.clock);
             self.tid.set(sys::thread_id());
             self.end_of_ids.set(self.next_id.get());
-            self.outer.set(None);
+            self.outer.end();
             self.depth.set(0);
             self.span.set(0);
 

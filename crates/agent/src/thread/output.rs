@@ -25,6 +25,21 @@ impl Thread {
         self.push_quickly(link.ring, message) || self.push_slowly(session, link.ring, message, loss)
     }
 
+    /// As [`Thread::push`]. Only the slow way needs the words in memory, so only it makes a copy there.
+    #[inline(always)]
+    pub(super) fn push_words<const N: usize>(
+        &self,
+        session: &Session,
+        link: &Link,
+        message: [u64; N],
+        loss: Option<Lost>,
+    ) -> bool {
+        self.push_quickly(link.ring, &message) || {
+            let copy: [u64; N] = std::array::from_fn(|index| message[index]);
+            self.push_slowly(session, link.ring, &copy, loss)
+        }
+    }
+
     /// Does it only if that needs no look at the recorder's side.
     #[inline(always)]
     pub(super) fn push_quickly(&self, ring: Ring<'_>, message: &impl Words) -> bool {

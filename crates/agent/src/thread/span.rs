@@ -5,7 +5,7 @@
 use wavetap_wire::Lost;
 use wavetap_wire::message::{self, Body, Shape};
 
-use super::{Outer, recording};
+use super::recording;
 use crate::api::Function;
 use crate::process::{self, Generation};
 
@@ -55,10 +55,8 @@ impl Span<'_> {
         if self.shape == Shape::Nested {
             thread.span.set(open.id);
         }
-        if self.leads_work && thread.outer.get().is_none() {
-            thread
-                .outer
-                .set(Some(Outer::new(self.function, open.id, 0)));
+        if self.leads_work && !thread.outer.is_open() {
+            thread.outer.begin(self.function, open.id, 0);
         }
         Some(open)
     }
@@ -82,12 +80,8 @@ impl OpenSpan {
         if thread.span.get() == self.id {
             thread.span.set(self.parent);
         }
-        if thread
-            .outer
-            .get()
-            .is_some_and(|outer| outer.correlation == self.id)
-        {
-            thread.outer.set(None);
+        if thread.outer.correlation.get() == self.id {
+            thread.outer.end();
         }
         let message = message::SpanEnd {
             correlation: self.id,

@@ -3,26 +3,22 @@
 use wavetap_wire::message::CallStack;
 use wavetap_wire::{Lost, Sources};
 
-use super::{Outer, Thread};
+use super::Thread;
 use crate::api::Function;
 use crate::process;
 
 impl Thread {
     /// The id of the thread's call stack, or 0 if stacks are not wanted or this one was lost.
     /// Inside a hooked call it is taken only once.
-    #[inline]
+    #[inline(always)]
     pub fn stack(&self) -> u32 {
         if !self.records(Sources::STACKS) {
             return 0;
         }
-        match self.outer.get() {
-            Some(Outer { stack: 1.., .. }) | None => {}
-            Some(outer) => self.outer.set(Some(Outer {
-                stack: self.take_stack(),
-                ..outer
-            })),
+        if !self.outer.is_open() || self.outer.stack.get() == 0 {
+            self.outer.stack.set(self.take_stack());
         }
-        (self.outer.get()).map_or_else(|| self.take_stack(), |outer| outer.stack)
+        self.outer.stack.get()
     }
 
     /// Takes the stack at the start of an outermost call, where it is shortest. The message comes

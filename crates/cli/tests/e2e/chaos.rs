@@ -179,6 +179,27 @@ fn soak_each_behaviour_alone_leaves_an_untraced_program_right() {
     }
 }
 
+/// While paused, reservations take no hold, and must still pass those of other threads in order.
+#[test]
+fn threads_that_share_queues_are_unharmed_by_pauses_that_come_and_go() {
+    let options = "--kernel-trace --when-full=wait -P 3:3:0 --collection-period-unit msec";
+    let options = Vec::from_iter(options.split(' '));
+    for seed in 0..3 {
+        crate::job::until("some kernels are recorded and some are not", || {
+            let machine = Machine::new(format!("--chaos {seed}"));
+            let mut command = machine.command(&program());
+            command.env("GPU_MAX_HW_QUEUES", "1");
+            let mut job = Job::after(command, Mode::Launched, &options, |_| {});
+            job.run("dawdle 4 300");
+            job.run("mix 4 3");
+            let (trace, [ran, stale]) = (job.finish(), machine.kernels());
+            trace.assert_complete();
+            assert_eq!((ran["step"], stale.len()), (41 * 12, 0));
+            (1..ran["step"]).contains(trace.kernels().get("step").unwrap_or(&0))
+        });
+    }
+}
+
 #[test]
 fn lost_edits_are_reported_as_run_without_times_even_after_sigkill() {
     for mode in modes() {

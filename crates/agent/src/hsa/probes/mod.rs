@@ -169,9 +169,12 @@ impl Probes {
 
     #[inline]
     fn current(&self) -> Option<Arc<Active>> {
-        self.is_on
-            .load(Acquire)
-            .then(|| lock(&self.active).clone())?
+        self.is_on().then(|| lock(&self.active).clone())?
+    }
+
+    #[inline]
+    pub fn is_on(&self) -> bool {
+        self.is_on.load(Acquire)
     }
 }
 
