@@ -66,6 +66,24 @@ fn a_wait_is_needless_unless_the_host_reads_or_works_after_it() {
 }
 
 #[test]
+fn only_the_waits_of_the_thread_that_launches_count() {
+    let waits = |launcher_waits: bool| {
+        found(21, 130, |built, at| {
+            // Calls and kernels are read apart, and here they meet the threads in different orders.
+            built.tid = 11;
+            built.call("hipStreamSynchronize", at(1), at(120));
+            built.tid = 10;
+            built.kernel("k", [0, 5, 105].map(at));
+            if launcher_waits {
+                built.call("hipStreamSynchronize", at(2), at(120));
+            }
+        })
+    };
+    assert_eq!(waits(true), [(NeedlessSynchronization, 20 * 30)]);
+    assert_eq!(waits(false), []);
+}
+
+#[test]
 fn small_copies_cost_what_kernels_do_not_hide() {
     let copies = |rounds, bytes| {
         found(rounds, 12, |built, at| {

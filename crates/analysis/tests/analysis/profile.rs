@@ -178,6 +178,24 @@ fn a_long_trace_in_reverse_gives_the_same_split_and_a_bounded_timeline() {
     );
 }
 
+#[test]
+fn calls_and_kernels_share_the_timelines_bound() {
+    let mut built = Built::new();
+    for start in (0..900).map(|index| index * 1000) {
+        built.call("hipLaunchKernel", start, start + 10);
+        built.kernel("k", [start, start + 20, start + 50]);
+    }
+    let lanes = built.profile().timeline.unwrap().lanes;
+    let sums = lanes.values().map(|slices| {
+        let sum = |[events, busy]: [u64; 2], slice: &wavetap_analysis::Slice| {
+            [events + slice.events, busy + slice.busy]
+        };
+        slices.iter().fold([0, 0], sum)
+    });
+    assert_eq!(Vec::from_iter(sums), [[900, 900 * 30], [900, 900 * 10]]);
+    assert!(lanes.values().map(Vec::len).sum::<usize>() <= 1000);
+}
+
 proptest! {
     #![proptest_config(ProptestConfig {
         rng_seed: RngSeed::Fixed(1),
