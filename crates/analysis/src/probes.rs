@@ -58,10 +58,11 @@ impl Probes {
     /// `passes` says whether the filter takes the record.
     #[inline]
     pub fn add(&mut self, definitions: &Definitions, record: &Record, passes: bool) {
-        if let (Some(result), Record::Dispatch(dispatch), true) =
-            (self.waiting.add(record), record, passes)
+        if let Some(result) = &self.waiting.add(record)
+            && let Record::Dispatch(dispatch) = record
+            && passes
         {
-            self.count(definitions, dispatch, &result);
+            self.count(definitions, dispatch, result);
         }
     }
 

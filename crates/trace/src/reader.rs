@@ -1,7 +1,7 @@
 //! Streams the records of a trace, and steps over what is damaged or unknown.
 
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, Read};
+use std::io::{self, BufRead, BufReader, Read, Seek};
 use std::path::{Path, PathBuf};
 use std::vec;
 
@@ -33,7 +33,11 @@ pub struct Reader<R = File> {
     unknown_records: u64,
     chunk_offset: u64,
     wanted: Box<dyn Fn(Holds, u64) -> bool + Send>,
+    skip: Option<Skip<R>>,
 }
+
+/// Passes over so many bytes without reading them.
+type Skip<R> = fn(&mut BufReader<R>, i64) -> io::Result<()>;
 
 /// What a chunk holds, for [`Reader::only`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -104,6 +108,7 @@ impl<R: Read> Reader<R> {
             unknown_records: 0,
             chunk_offset: 0,
             wanted: Box::new(|_, _| true),
+            skip: None,
         };
         reader.read_file_header()?;
         Ok(reader)
@@ -113,6 +118,15 @@ impl<R: Read> Reader<R> {
     /// [warnings](Reader::warnings) then say nothing of the others.
     pub fn only(mut self, wanted: impl Fn(Holds, u64) -> bool + Send + 'static) -> Self {
         self.wanted = Box::new(wanted);
+        self
+    }
+
+    /// Lets [`Reader::only`] pass over the other chunks without reading them.
+    pub fn seeking(mut self) -> Self
+    where
+        R: Seek,
+    {
+        self.skip = Some(BufReader::seek_relative);
         self
     }
 
@@ -202,19 +216,24 @@ impl<R: Read> Reader<R> {
             return Ok(false);
         };
         let start = self.offset - Header::BYTES as u64;
-        let stored = self.take(header.stored_bytes.get() as usize)?;
-        if stored.len() < header.stored_bytes.get() as usize {
-            self.cut_at = Some(start);
-            return Ok(false);
-        }
-        self.chunk_offset = start;
         let holds = match header.kind.get() {
             kind::LINES => Holds::Definitions,
             kind::CALLS => Holds::Calls,
             kind::SPANS => Holds::Spans,
             _ => Holds::OtherEvents,
         };
-        if (self.wanted)(holds, start) && self.decode(&header, &stored).is_none() {
+        let (is_wanted, bytes) = ((self.wanted)(holds, start), header.stored_bytes.get());
+        if let Some(skip) = self.skip.filter(|_| !is_wanted) {
+            self.offset += u64::from(bytes);
+            return skip(&mut self.input, bytes.into()).map(|()| true);
+        }
+        let stored = self.take(bytes as usize)?;
+        if stored.len() < bytes as usize {
+            self.cut_at = Some(start);
+            return Ok(false);
+        }
+        self.chunk_offset = start;
+        if is_wanted && self.decode(&header, &stored).is_none() {
             self.note_damage(start, self.offset - start);
         }
         Ok(true)

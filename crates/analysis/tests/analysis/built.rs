@@ -145,7 +145,8 @@ impl Built {
             slices: Some(1000),
         };
         let bytes = self.bytes();
-        Profile::of(|| Reader::new(&bytes[..], "built"), &options)
+        let open = || Reader::new(std::io::Cursor::new(&bytes), "built").map(Reader::seeking);
+        Profile::of(open, &options)
     }
 
     pub fn profile(&self) -> Profile {

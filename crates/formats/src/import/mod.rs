@@ -18,7 +18,7 @@ mod sink;
 mod spill;
 
 use std::fs::File;
-use std::io::{self, Read};
+use std::io::{self, Read, Seek, SeekFrom};
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
@@ -95,11 +95,11 @@ impl Trace {
 
     /// Streams the records from the first.
     pub fn records(&self) -> Result<Reader<impl Read + use<>>, ReadError> {
-        let source: Box<dyn Read + Send> = match self.copy.clone() {
-            Some(file) => Box::new(Shared { file, offset: 0 }),
-            None => Box::new(input::open_file(&self.path)?),
+        let file = match self.copy.clone() {
+            Some(file) => file,
+            None => Arc::new(input::open_file(&self.path)?),
         };
-        Reader::new(source, &self.path)
+        Ok(Reader::new(Shared { file, offset: 0 }, &self.path)?.seeking())
     }
 }
 
@@ -129,6 +129,18 @@ pub(crate) fn by_format(folder: &Path) -> Result<[Vec<PathBuf>; 4], OpenError> {
 struct Shared {
     file: Arc<File>,
     offset: u64,
+}
+
+impl Seek for Shared {
+    fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
+        let offset = match to {
+            SeekFrom::Start(offset) => Some(offset),
+            SeekFrom::Current(step) => self.offset.checked_add_signed(step),
+            SeekFrom::End(step) => self.file.metadata()?.len().checked_add_signed(step),
+        };
+        self.offset = offset.ok_or(io::ErrorKind::InvalidInput)?;
+        Ok(self.offset)
+    }
 }
 
 impl Read for Shared {
