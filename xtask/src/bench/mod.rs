@@ -15,7 +15,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{fmt, fs};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::{Args, ValueEnum, value_parser};
 
 use crate::cargo::build_wavetap;
@@ -74,23 +74,33 @@ pub fn run(options: Options) -> Result<()> {
     };
     println!("{}, {gpu} {}", processor(), bench.gpu.arch);
     let all = options.benchmarks.is_empty();
+    let mut failed = Vec::new();
     for benchmark in if all {
         Benchmark::value_variants()
     } else {
         &options.benchmarks
     } {
-        match benchmark {
-            Benchmark::CallOverhead => overhead::calls(&bench)?,
-            Benchmark::LaunchOverhead => overhead::launches(&bench)?,
-            Benchmark::Footprint => footprint::run(&bench, options.export_events)?,
-            Benchmark::ExportSpeed => export_peers::run(&bench)?,
-            Benchmark::Report => report::run(&bench, options.export_events)?,
-            Benchmark::Attach => attach::run(&bench)?,
-            Benchmark::Export => export::run(&bench, options.export_events)?,
-            Benchmark::VirtualGpu => virtual_gpu::run(&bench)?,
-            Benchmark::Probes => probes::run(&bench)?,
+        let outcome = match benchmark {
+            Benchmark::CallOverhead => overhead::calls(&bench),
+            Benchmark::LaunchOverhead => overhead::launches(&bench),
+            Benchmark::Footprint => footprint::run(&bench, options.export_events),
+            Benchmark::ExportSpeed => export_peers::run(&bench),
+            Benchmark::Report => report::run(&bench, options.export_events),
+            Benchmark::Attach => attach::run(&bench),
+            Benchmark::Export => export::run(&bench, options.export_events),
+            Benchmark::VirtualGpu => virtual_gpu::run(&bench),
+            Benchmark::Probes => probes::run(&bench),
+        };
+        if let Err(error) = outcome {
+            eprintln!("error: {error:#}");
+            failed.extend(
+                benchmark
+                    .to_possible_value()
+                    .map(|it| it.get_name().to_owned()),
+            );
         }
     }
+    ensure!(failed.is_empty(), "these failed: {}", failed.join(", "));
     Ok(())
 }
 
