@@ -215,13 +215,20 @@ impl Engines {
     }
 
     /// Any change to a queue maps it anew. `paused` is `None` for one that leaves its share alone.
-    pub fn update_queue(&self, id: u32, paused: Option<bool>) -> Result<(), Errno> {
+    /// Once this returns, no turn goes by the old mapping.
+    pub fn update_queue(
+        &self,
+        driver: &Driver,
+        id: u32,
+        paused: Option<bool>,
+    ) -> Result<(), Errno> {
         let queues = lock(&self.queues);
         let control = queues.get(&id).ok_or(Errno::INVALID)?;
         control.remapped.store(true, Ordering::Release);
         if let Some(paused) = paused {
             control.paused.store(paused, Ordering::Release);
         }
+        driver.memory.wait_for_views();
         Ok(())
     }
 
@@ -268,7 +275,7 @@ fn run(driver: &'static Driver, gpu: Gpu, arrivals: &Receiver<Queue>) -> Result<
         queues.retain(|queue| !queue.control.destroyed.load(Ordering::Acquire));
         let mut worked = false;
         for Queue { processor, control } in &mut queues {
-            // The view comes first: `destroy_queue` counts on a turn being inside one.
+            // The view comes first: a change to the queue counts on a turn being inside one.
             let context = Context {
                 driver,
                 memory: driver.memory.view(gpu),

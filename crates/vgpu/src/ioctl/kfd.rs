@@ -34,7 +34,7 @@ pub fn serve(driver: &'static Driver, request: Request<'_>) -> Answer {
         0x18 => request.answer(|args| map(driver, args, true)),
         0x19 => request.answer(|args| map(driver, args, false)),
         // A queue's compute units. All of them run every kernel here, but the queue is mapped anew.
-        0x1a => request.answer(|id| driver.engines.update_queue(*id, None)),
+        0x1a => request.answer(|id| driver.engines.update_queue(driver, *id, None)),
         0x1e => request.answer(|id| driver.engines.allow_wave_sync(*id)),
         0x20 => svm::serve(driver, request.argument),
         0x21 => request.answer(xnack_mode),
@@ -99,7 +99,7 @@ fn create_queue(driver: &'static Driver, args: &mut abi::CreateQueue) -> Answer 
 fn update_queue(driver: &Driver, args: &mut abi::UpdateQueue) -> Answer {
     driver
         .engines
-        .update_queue(args.id, Some(args.percentage as u8 == 0))
+        .update_queue(driver, args.id, Some(args.percentage as u8 == 0))
 }
 
 fn clock_counters(driver: &Driver, args: &mut abi::ClockCounters) -> Answer {
