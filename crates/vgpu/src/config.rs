@@ -44,7 +44,7 @@ pub struct Model {
 }
 
 #[rustfmt::skip]
-const MODELS: &[Model] = &[
+pub const MODELS: &[Model] = &[
     Model { target: Target::Gfx942, version: 90402, pci_device: 0x74a1, firmware: 150, family_name: "ip discovery" },
     Model { target: Target::Gfx90a, version: 90010, pci_device: 0x740f, firmware: 150, family_name: "aldebaran" },
     Model { target: Target::Gfx950, version: 90500, pci_device: 0x75a0, firmware: 23, family_name: "ip discovery" },

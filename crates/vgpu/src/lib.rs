@@ -15,4 +15,5 @@ mod hooks;
 mod ioctl;
 mod memory;
 mod os;
+mod support;
 mod topology;

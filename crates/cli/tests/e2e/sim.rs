@@ -193,6 +193,17 @@ fn an_example_says_when_there_is_no_gpu() {
 }
 
 #[test]
+fn a_runtime_that_is_too_old_for_the_gpu_is_named_and_no_other() {
+    for arch in ["gfx950", "gfx942", "gfx90a"] {
+        let finished = run(sim(&["--gpu", arch], example("vector_add")).arg("1"));
+        let finds_none = finished.stderr.contains("HIP finds no GPU");
+        let message = format!("does not know {arch}, so it will find no GPU\nhelp: simulate ");
+        let messages = finished.stderr.matches(&message).count();
+        assert_eq!(messages, usize::from(finds_none), "{}", finished.stderr);
+    }
+}
+
+#[test]
 fn scratch_grows_and_is_taken_back() {
     check_hip_case("scratch", "", 5);
 }

@@ -144,6 +144,8 @@ fn open_driver(config: &'static Config) -> Result<&'static Driver, Errno> {
         {
             // SAFETY: the box was never published.
             drop(unsafe { Box::from_raw(new) });
+        } else {
+            crate::support::check(config.model);
         }
     }
 }
