@@ -9,7 +9,8 @@ use std::time::Duration;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use wavetap_devkit::{
-    Child, Toolchain, python_env, run, say, system_packages, system_program, workspace_root,
+    Child, Toolchain, browser, python_env, run, say, system_packages, system_program,
+    workspace_root,
 };
 use wavetap_trace::*;
 
@@ -252,6 +253,34 @@ fn made_up_rank(path: &Path, rank: u32, kernels: u64) {
         time: (kernels + 1) * 1000,
     }));
     writer.finish().unwrap();
+}
+
+#[test]
+fn the_page_lists_the_ranks_with_the_straggler_first() {
+    let (folder, out) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+    for rank in [0, 8, 777] {
+        made_up_rank(&folder.path().join(format!("{rank}.wavetap")), rank, 20);
+    }
+    let page = out.path().join("page.html");
+    let mut report = wavetap();
+    report.arg("report").arg(folder.path());
+    let _log = run(report.arg("--html").arg(&page)).assert_success();
+    let script = r##"
+        const rows = [...document.querySelectorAll("#ranks tbody tr")];
+        return {
+            rows: rows.map((row) => [...row.cells].map((cell) => cell.textContent).join("|")),
+            stragglers: document.body.innerText.match(/Straggler: [^.]*/g),
+        };"##;
+    let expected = json!({
+        "rows": [
+            "host97|777|20|12.0 µs|0 ns|6.00 µs",
+            "host0|0|20|6.00 µs|0 ns|0 ns",
+            "host1|8|20|6.00 µs|0 ns|0 ns",
+        ],
+        "stragglers": ["Straggler: rank 777 (pid 1 on host97)"],
+    });
+    let page = fs::read_to_string(page).unwrap();
+    assert_eq!(browser::evaluate(&page, script), expected);
 }
 
 /// With 64 files open at most, and so much memory for data.

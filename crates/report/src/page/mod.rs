@@ -84,14 +84,12 @@ pub fn render(profile: &Profile, mut report: Document, filter: &str) -> serde_js
         .map(|usage| Vec::from_iter(usage.over_time.iter().map(|bin| bin.map(thousandths))));
     let (lanes, names) = tracks(profile);
     let timeline = profile.timeline.as_ref();
-    let ranks = report.job.as_ref().map(|job| job.verdict());
     let data = Data {
         overviews: probes::bound(&mut report.probes),
         verdict: report.job.as_ref().map(|job| job.verdict()),
         report,
         filter: filter.into(),
-        headline: summary::headline(&profile.summary, !filter.is_empty())
-            + &ranks.unwrap_or_default(),
+        headline: summary::headline(&profile.summary, !filter.is_empty()),
         remarks: advice::remarks(profile),
         caveats: summary::running::render(&profile.summary, 5)
             + &summary::caveats(&profile.summary),
