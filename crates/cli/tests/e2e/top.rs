@@ -178,6 +178,33 @@ fn a_process_is_picked_watched_sorted_filtered_saved_and_left() {
 }
 
 #[test]
+fn ctrl_z_gives_the_terminal_back_and_the_program_goes_on() {
+    if !can_attach() {
+        return;
+    }
+    let mut program = Program::start(sim(workload()));
+    let tmux = Tmux::top(&program.pid.to_string());
+    tmux.shows("No kernel or copy has finished yet.");
+    let ask = |what| tmux.run(&["display-message", "-p", what]).trim().to_owned();
+    let shell = ask("#{pane_pid}");
+    let children = std::fs::read_to_string(format!("/proc/{shell}/task/{shell}/children"));
+    let top = children.unwrap().trim().parse().unwrap();
+
+    tmux.press("C-z");
+    until("top has stopped", || state(top) == 'T');
+    until("the shell's screen is back", || {
+        ask("#{alternate_on} #{cursor_flag}") == "0 1"
+    });
+    program.run("launch 40");
+    signal(top, Signal::SIGCONT);
+    tmux.until(|lines| kernels(lines) == ["count 40"]);
+    assert_eq!(ask("#{alternate_on} #{cursor_flag}"), "1 0");
+    tmux.press("q");
+    tmux.shows("restored, status 0");
+    program.pass();
+}
+
+#[test]
 fn a_refusal_is_readable_on_a_restored_terminal() {
     let screen = Tmux::top("2147483647").shows("restored, status 1");
     assert!(screen[0].contains("2147483647"), "{screen:#?}");
