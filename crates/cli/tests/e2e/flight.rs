@@ -6,6 +6,7 @@ use std::thread::sleep;
 use std::time::Duration;
 
 use nix::sys::signal::Signal;
+use serde_json::{Value, json};
 use wavetap_devkit::{Toolchain, Version, run};
 use wavetap_trace::{Dispatch, Reader, Record, Timing};
 
@@ -106,13 +107,26 @@ fn a_signal_saves_what_is_running_and_the_recording_loses_nothing_by_it() {
         assert_eq!((&*open.name, open.call.unfinished), ("stuck", true));
 
         job.run("pop; launch 2; wait");
-        let trace = job.finish();
+        let (trace, out) = job.finish_and_keep();
         assert_eq!(
             trace.kernels(),
             [("count".into(), 7), ("stuck".into(), 1)].into()
         );
         assert_eq!((unfinished(&trace).len(), left_out(&trace)), (0, 0));
         assert!(trace.spans.iter().all(|span| !span.call.unfinished));
+
+        // A query of the folder keeps the two traces apart, though they are of one process.
+        let sql = "SELECT path LIKE '%-snapshot-1.wavetap' AS saved, count(*) AS kernels \
+                   FROM kernels JOIN traces USING (guid) GROUP BY path ORDER BY 1";
+        let mut query = wavetap();
+        query.args(["query", "-f", "json"]);
+        query.arg(out.file(".wavetap").parent().unwrap());
+        let rows = run(query.arg(sql)).assert_success().stdout;
+        let [last, first] = [&trace, &saved].map(|trace| trace.dispatches.len());
+        assert_eq!(
+            serde_json::from_str::<Value>(&rows).unwrap(),
+            json!([{"saved": 0, "kernels": last}, {"saved": 1, "kernels": first}])
+        );
     }
 }
 
