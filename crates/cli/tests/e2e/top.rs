@@ -166,10 +166,10 @@ fn a_process_is_picked_watched_sorted_filtered_saved_and_left() {
     });
     tmux.press("q");
     let last = tmux.shows("restored, status 0");
-    assert!(
-        last.contains(&format!("wavetap: wrote {name}")),
-        "{last:#?}"
-    );
+    let written = last
+        .iter()
+        .filter_map(|line| line.strip_prefix("wavetap: wrote "));
+    assert_eq!(Vec::from_iter(written), [name], "{last:#?}");
 
     let again = Attachment::to(pid, &[]);
     program.run("launch 3");
