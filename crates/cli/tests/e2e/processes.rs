@@ -112,16 +112,15 @@ fn forking_among_busy_threads_records_each_call_once() {
         job.run("fork-while-calling 40 100000");
         let trace = job.finish();
         trace.assert_complete();
-        let calls = tally(
-            trace
-                .calls_of("hipGetDevice")
-                .iter()
-                .map(|call| trace.definitions.process(call.process).unwrap().pid == pid),
-        );
-        assert_eq!(calls[&true], 400_000);
+        let by_parent = |function| {
+            let pid_of = |process| trace.definitions.process(process).unwrap().pid;
+            let calls = trace.calls_of(function);
+            tally(calls.iter().map(|call| pid_of(call.process) == pid))
+        };
+        assert_eq!(by_parent("hipGetDevice"), [(true, 400_000)].into());
         // An attach looks for children a few dozen times a second, and these are gone by then.
         if mode == Mode::Launched {
-            assert_eq!(calls[&false], 40);
+            assert_eq!(by_parent("hipGetErrorName"), [(false, 40)].into());
         }
     }
 }

@@ -257,7 +257,8 @@ int main(int argc, char** argv) {
       for (long i = 0; i < a; ++i) {
         int status = -1;
         pid_t child = fork();
-        if (child == 0) make_calls(1), i % 2 ? raise(SIGTERM) : 0, _exit(0);
+        // In HIP 5.2 most calls take a lock, which another thread may have held at the fork.
+        if (child == 0) hipGetErrorName(hipSuccess), i % 2 ? raise(SIGTERM) : 0, _exit(0);
         EXPECT(waitpid(child, &status, 0) == child && status == (i % 2 ? SIGTERM : 0));
       }
       callers.join();
