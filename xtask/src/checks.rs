@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use wavetap_devkit::{
     Route, Toolchain, find_program, perfetto, python_env, say, target_dir, workspace_root,
 };
@@ -49,8 +49,15 @@ pub fn test() -> Result<()> {
     Ok(())
 }
 
+/// Goes on after a failure, so that one run finds them all.
 pub fn soak() -> Result<()> {
     let toolchain = set_up();
+    let mut failures = Vec::new();
+    let mut test = |toolchain: &Toolchain, arguments: &[&str]| {
+        if let Err(error) = cargo_test(toolchain, arguments) {
+            failures.push(format!("on {toolchain}: {error:#}"));
+        }
+    };
     if find_program("apt-get").is_some() {
         for route in [Route::Distribution, Route::Experimental] {
             let other = Toolchain::by_route(route)?;
@@ -68,12 +75,13 @@ pub fn soak() -> Result<()> {
                         .flat_map(|test| ["--skip", test]),
                 );
             }
-            cargo_test(&other, &arguments)?;
+            test(&other, &arguments);
         }
     } else {
         say("skipping the tests on other releases of ROCm: installing them needs apt-get");
     }
-    cargo_test(toolchain, &["--", "--ignored", "soak_"])?;
+    test(toolchain, &["--", "--ignored", "soak_"]);
+    ensure!(failures.is_empty(), failures.join("\n"));
     say("all long checks passed");
     Ok(())
 }
