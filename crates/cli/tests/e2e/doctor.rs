@@ -1,19 +1,26 @@
 //! `wavetap doctor`, of the machine and of a process, and its self-test.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use serde_json::Value;
-use wavetap_devkit::{Toolchain, Version, run};
+use wavetap_devkit::{Toolchain, Version, run, system_program};
 
-use crate::job::{Program, can_attach, recent_toolchain, sim, wavetap, workload};
+use crate::job::{Program, can_attach, recent_toolchain, sim, workload};
 
-/// An unpacked ROCm needs its own C library, so in its place the doctor finds the distribution's.
-/// Every one of them knows gfx90a.
-pub fn use_runtime(command: &mut Command, toolchain: &Toolchain) {
+/// A `wavetap` that can load this runtime: for an unpacked one, a copy that names its C library.
+fn wavetap_for(toolchain: &Toolchain, folder: &Path) -> PathBuf {
+    let built = env!("CARGO_BIN_EXE_wavetap");
     if toolchain.loader_flags().is_empty() {
-        command.env("ROCM_PATH", toolchain.library_dir().with_file_name(""));
+        return built.into();
     }
+    let (copy, libraries) = (folder.join("wavetap"), toolchain.library_dir());
+    let mut patch = Command::new(system_program("patchelf", "patchelf"));
+    patch.arg("--set-interpreter");
+    patch.arg(libraries.join("ld-linux-x86-64.so.2"));
+    patch.args(["--force-rpath", "--set-rpath"]).arg(libraries);
+    run(patch.arg("--output").arg(&copy).arg(built)).assert_success();
+    copy
 }
 
 /// The exit status, and each check as `status: detail`.
@@ -22,15 +29,15 @@ fn doctor(
     gpus: &[&str],
     options: &[&str],
 ) -> (i32, impl Fn(&str) -> String + use<>) {
-    let mut command = wavetap();
+    let folder = tempfile::tempdir().unwrap();
+    let wavetap = wavetap_for(toolchain, folder.path());
+    let mut command = Command::new(&wavetap);
     if !gpus.is_empty() {
-        command
-            .arg("sim")
-            .args(gpus)
-            .args(["--", env!("CARGO_BIN_EXE_wavetap")]);
+        command.arg("sim").args(gpus).arg("--").arg(&wavetap);
     }
     command.args(["doctor", "--format=json"]).args(options);
-    use_runtime(&mut command, toolchain);
+    command.env("WAVETAP_SIM_STRICT", "deny");
+    command.env("ROCM_PATH", toolchain.library_dir().with_file_name(""));
     let finished = run(command);
     let report: Value = serde_json::from_str(&finished.stdout).unwrap();
     println!("{report:#}");
@@ -66,9 +73,11 @@ fn the_self_test_passes_on_every_gpu_of_a_machine() {
     assert!(check("probes").starts_with("ok: launched and attached: 128 of 128 kernels"));
     assert_eq!(status, 0);
 
-    let recent = recent_toolchain("gfx942");
-    if recent.loader_flags().is_empty() {
-        assert_eq!(doctor(recent, &["--gpu=gfx942"], &["--self-test"]).0, 0);
+    for arch in ["gfx942", "gfx950"] {
+        let gpu = format!("--gpu={arch}");
+        let (status, check) = doctor(recent_toolchain(arch), &[&gpu], &["--self-test"]);
+        let right = format!("ok: the kernel gives right results on {arch}");
+        assert_eq!((status, check("kernel")), (0, right));
     }
 }
 

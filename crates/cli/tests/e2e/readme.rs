@@ -8,7 +8,6 @@ use std::process::Command;
 use nix::sys::signal::Signal;
 use wavetap_devkit::{Child, Toolchain, copy_program, run, workspace_root};
 
-use crate::doctor::use_runtime;
 use crate::job::{PROMPT, can_attach, hip_program, sim};
 
 /// The README's word for the id of a running program.
@@ -66,7 +65,11 @@ fn every_example_works() {
             }
             ["wavetap", "doctor", ..] => {
                 let mut doctor = shell(&format!("wavetap sim --gpu gfx90a -- {line}"), folder);
-                use_runtime(&mut doctor, Toolchain::get());
+                // An unpacked ROCm needs its own C library. The doctor then finds the distribution's.
+                if Toolchain::get().loader_flags().is_empty() {
+                    let libraries = Toolchain::get().library_dir();
+                    doctor.env("ROCM_PATH", libraries.with_file_name(""));
+                }
                 run(doctor)
             }
             ["wavetap", "sim", ..] if !Toolchain::get().supports("gfx942") => {
