@@ -50,7 +50,7 @@ def endurance():
         )
 
     with ThreadPoolExecutor() as pool:
-        list(pool.map(one, ["eager", "graphs", "recapture"]))
+        list(pool.map(one, ["eager", "graphs", "recapture", "churn"]))
 
 
 def whole(trace):

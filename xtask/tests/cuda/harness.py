@@ -90,6 +90,8 @@ class Job(Child):
         try:
             if not error and self.process.returncode is None:
                 self.wait()
+            elif error and self.process.poll():
+                say(f"the {self.mode} job ended with status {self.process.returncode}")
         finally:
             self.kill()
 

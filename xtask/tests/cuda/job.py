@@ -1,8 +1,8 @@
 """Trains a small transformer, deterministically. It knows nothing of wavetap.
 
 `job.py MODE` obeys one command on each line of its input, and answers each with a line of JSON.
-MODE is `eager`, `graphs` (one CUDA graph for the whole step) or `recapture` (a new graph every
-few steps).
+MODE is `eager`, `graphs` (one CUDA graph for the whole step), `recapture` (a new graph every
+few steps) or `churn` (no model, only small graphs that are made and destroyed flat out).
 """
 
 import json
@@ -137,8 +137,27 @@ class Job:
         return self.losses
 
 
+class Churn(Job):
+    def __init__(self):
+        self.losses, self.number = [], torch.zeros(1, dtype=torch.long, device="cuda")
+        torch.cuda.synchronize()
+        torch.cuda.set_stream(torch.cuda.Stream())
+        self.number.sub_(1)
+        self.run(1)
+
+    def step(self):
+        for _ in range(10):
+            graph = torch.cuda.CUDAGraph()
+            graph.capture_begin()
+            for _ in range(20):
+                self.number.sub_(1)
+            graph.capture_end()
+            graph.replay()
+        self.losses.append(self.number.item())
+
+
 if __name__ == "__main__":
-    job = Job(sys.argv[1])
+    job = Churn() if sys.argv[1] == "churn" else Job(sys.argv[1])
     print(os.getpid(), flush=True)
     # Unbuffered, so that `spin` sees a command that is waiting.
     for line in open(0, "rb", buffering=0):  # noqa: SIM115

@@ -3,6 +3,7 @@
 //! Calls are recorded on the program's threads, from CUPTI's callbacks. Kernels, copies and
 //! allocations come later, in buffers of records, which the agent's thread joins to their calls.
 
+mod arriving;
 mod buffers;
 mod calls;
 mod cupti;
@@ -23,6 +24,7 @@ use std::time::{Duration, Instant};
 use crossbeam_queue::ArrayQueue;
 use wavetap_wire::{Lost, Sources, When};
 
+use self::arriving::Halt;
 use self::buffers::Buffers;
 use self::calls::{Launch, Role};
 use self::cupti::{Cupti, Subscriber};
@@ -68,6 +70,7 @@ pub struct Cuda {
     /// The announced calls that have not returned.
     open: AtomicU32,
     buffers: Buffers,
+    halt: Halt,
     moments: Moments,
     looked_for_rivals: Looked,
     has_rival_hooks: AtomicBool,
@@ -106,8 +109,9 @@ impl Runtime for Cuda {
         // CUPTI waits until the program has started CUDA, since it may yet fork.
         if let Some(driver) = Driver::find()
             && self.describe_devices(session)
+            && self.tried.load(SeqCst) != session.generation
         {
-            self.begin(driver, session);
+            self.halt.allow(process, || self.begin(driver, session));
         }
         self.watch_for_rivals(process, session);
     }
@@ -191,6 +195,10 @@ impl Cuda {
             .lock_patiently()
             .ok_or("CUPTI is still busy with the last recording\nhelp: try again")?;
         let is_new = place.is_none();
+        let halted = is_new.then(|| self.halt.ask()).flatten();
+        if halted.is_some() && Driver::known().and_then(Driver::devices).is_none() {
+            return Err("the program has shut it down".into());
+        }
         let client = match &mut *place {
             Some(client) => client,
             None => {

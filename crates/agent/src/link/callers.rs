@@ -1,5 +1,6 @@
 //! Puts hooks in the imports of every object that calls a library, and takes them out again.
 
+use std::cell::Cell;
 use std::collections::HashMap;
 use std::ffi::CStr;
 
@@ -34,6 +35,24 @@ impl Callers {
     pub fn unhook(&self, process: &Process) {
         self.edit(process, |import, Detour { real, hook }| {
             if import.get() == hook && process.sessions.current().is_none() {
+                import.set(real);
+            }
+        });
+    }
+
+    /// Has hooks in while `work` runs, and tells it whether there are any. An import that has not
+    /// been used yet is left alone: it may be meant for another copy of the library.
+    pub fn hook_briefly(&self, process: &Process, work: impl FnOnce(bool)) {
+        let any = Cell::new(false);
+        self.edit(process, |import, Detour { real, hook }| {
+            if import.get() == real {
+                import.set(hook);
+                any.set(true);
+            }
+        });
+        work(any.get());
+        self.edit(process, |import, Detour { real, hook }| {
+            if import.get() == hook {
                 import.set(real);
             }
         });

@@ -2,6 +2,7 @@
 //! `xtask/tests/cuda/capture.py` is the program behind them, and so the source of what is expected.
 
 use std::os::unix::process::ExitStatusExt;
+use std::path::PathBuf;
 use std::process::Command;
 
 use wavetap_devkit::{c_library, c_program, python_env};
@@ -12,15 +13,19 @@ use crate::loaded::{Loaded, counts, timed};
 
 const CAPTURES: [&str; 2] = ["h100-cupti-12.8.txt", "h100-cupti-13.0.txt"];
 
-fn program(capture: &str) -> Command {
-    let source = |name| program_source("cuda").join(name);
-    let library = |name, file: &str, flags: &[&str]| {
-        let soname = format!("-Wl,-soname,{file}");
-        let built = c_library(source(name), &[&[&*soname], flags].concat());
-        // It is there already after an earlier run.
-        let _ = std::fs::hard_link(&built, built.with_file_name(file));
-        built.with_file_name(file)
-    };
+fn library(source: &str, file: &str, flags: &[&str]) -> PathBuf {
+    let soname = format!("-Wl,-soname,{file}");
+    let built = c_library(
+        program_source("cuda").join(source),
+        &[&[&*soname], flags].concat(),
+    );
+    // It is there already after an earlier run.
+    let _ = std::fs::hard_link(&built, built.with_file_name(file));
+    built.with_file_name(file)
+}
+
+/// Builds `source` against the stand-in for the driver, and any further `libraries`.
+fn on_stand_ins(source: &str, flags: &[&str], libraries: &[PathBuf], capture: &str) -> Command {
     let driver = library("driver_stand_in.c", "libcuda.so.1", &["-pthread", "-ldl"]);
     let linked = driver.to_str().unwrap();
     let cupti = library(
@@ -28,14 +33,22 @@ fn program(capture: &str) -> Command {
         "libcupti.so.13",
         &["-Wl,--no-as-needed", linked],
     );
-    let nvtx = python_env(&["nvidia-nvtx==13.0.85"]).packages();
-    let headers = format!("-isystem{}/nvidia/cu13/include", nvtx.display());
-    let mut command = Command::new(c_program(source("program.c"), &[&headers, linked, "-ldl"]));
-    let folders = std::env::join_paths([&driver, &cupti].map(|file| file.parent().unwrap()));
+    let mut flags = flags.to_vec();
+    flags.extend(libraries.iter().map(|file| file.to_str().unwrap()));
+    flags.extend([linked, "-ldl"]);
+    let mut command = Command::new(c_program(program_source("cuda").join(source), &flags));
+    let files = [&driver, &cupti].into_iter().chain(libraries);
+    let folders = std::env::join_paths(files.map(|file| file.parent().unwrap()));
     command
         .env("LD_LIBRARY_PATH", folders.unwrap())
-        .env("CAPTURE", source(capture));
+        .env("CAPTURE", program_source("cuda").join(capture));
     command
+}
+
+fn program(capture: &str) -> Command {
+    let nvtx = python_env(&["nvidia-nvtx==13.0.85"]).packages();
+    let headers = format!("-isystem{}/nvidia/cu13/include", nvtx.display());
+    on_stand_ins("program.c", &[&headers], &[], capture)
 }
 
 fn start(mode: Mode, options: &[&str]) -> Job {
@@ -205,6 +218,21 @@ fn cupti_is_finalized_by_the_programs_next_wait_and_starts_again() {
             counts([("idle()", 3), ("wait_1ms", 3)])
         );
         program.run(after);
+    }
+    program.pass();
+}
+
+#[test]
+fn cupti_is_not_started_while_a_graph_is_destroyed() {
+    if !can_attach() {
+        return;
+    }
+    let runtime = [library("runtime_stand_in.c", "libcudart.so.13", &[])];
+    let command = on_stand_ins("destroyer.c", &["-pthread"], &runtime, CAPTURES[1]);
+    let mut program = Program::start(command);
+    for turn in 1..=3 {
+        Attachment::to(program.pid, &[]).detach().assert_complete();
+        program.run(&format!("spared; wait; finalized {turn}"));
     }
     program.pass();
 }

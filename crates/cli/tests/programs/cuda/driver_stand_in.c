@@ -25,7 +25,8 @@ static uint64_t (*read_clock)(void);
 static char heard[1024], enabled[MOST], *buffer;
 static size_t buffer_size, used;
 static int started;
-int stand_in_finalized, stand_in_withholds;
+int stand_in_finalized, stand_in_withholds, stand_in_unsafe_starts;
+_Atomic int stand_in_destroying;
 
 __attribute__((constructor)) static void read_capture(void) {
   FILE* file = getenv("CAPTURE") ? fopen(getenv("CAPTURE"), "r") : NULL;
@@ -95,12 +96,15 @@ int cuptiGetCallbackName(unsigned domain, unsigned id, const char** name) {
     if (calls[index].id == id) return *name = calls[index].name, 0;
   return 1;
 }
-int cuptiSubscribe(void** handle, void* function, void* data) { return callback ? 39 : (callback = function, *handle = data, 0); }
+int cuptiSubscribe(void** handle, void* function, void* data) {
+  stand_in_unsafe_starts += stand_in_destroying;
+  return callback ? 39 : (callback = function, *handle = data, 0);
+}
 int cuptiUnsubscribe(void* handle) { return callback = NULL, memset(heard, 0, sizeof heard), handle != NULL; }
 int cuptiEnableCallback(int on, void* handle, unsigned domain, unsigned id) { return heard[id] = on, handle || domain != DRIVER; }
 int cuptiActivityRegisterTimestampCallback(void* function) { return read_clock = function, 0; }
 int cuptiActivityRegisterCallbacks(void* first, void* second) { return request = first, complete = second, 0; }
-int cuptiActivityEnable(unsigned kind) { return enabled[kind] = 1, 0; }
+int cuptiActivityEnable(unsigned kind) { return stand_in_unsafe_starts += stand_in_destroying, enabled[kind] = 1, 0; }
 int cuptiActivityEnableAndDump(unsigned kind) { return enabled[kind] = 1, deliver(1, 0), 0; }
 int cuptiActivityGetNumDroppedRecords(void* context, unsigned stream, size_t* count) { return *count = 0, context || stream; }
 int cuptiFinalize(void) { return stand_in_finalized++, memset(enabled, 0, sizeof enabled), buffer = NULL, used = 0; }
