@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 
 use super::PATIENCE;
 use crate::link::Library;
-use crate::link::callers::{Callers, Detour};
+use crate::link::callers::{Callers, detours};
 use crate::process::{self, Process};
 
 const RUNTIME: &str = "libcudart";
@@ -38,9 +38,24 @@ unsafe extern "C" fn stop<const INDEX: usize>(a: usize, b: usize) -> u32 {
     unsafe { std::mem::transmute::<usize, Stop>(REAL[INDEX].load(SeqCst))(a, b) }
 }
 
+/// Has the hooks in while `work` runs, and tells it whether any thread can be halted.
+pub fn with_stops<T>(process: &Process, work: impl FnOnce(bool) -> T) -> T {
+    let Some(runtime) = Library::find(RUNTIME) else {
+        return work(false);
+    };
+    let hooks: [Stop; STOPS.len()] = [
+        stop::<0>, stop::<1>, stop::<2>, stop::<3>, stop::<4>, stop::<5>,
+    ];
+    let hooks = hooks.map(|hook| hook as usize);
+    let callers = Callers {
+        detours: detours(STOPS, hooks, &REAL, |name| runtime.function(name)),
+        is_callee: |file| file.starts_with(RUNTIME.as_bytes()),
+    };
+    callers.hook_briefly(process, work)
+}
+
 #[derive(Default)]
 pub struct Halt {
-    hooked: AtomicBool,
     asked: AtomicBool,
     obeyed: AtomicBool,
 }
@@ -49,33 +64,9 @@ pub struct Halt {
 pub struct Halted<'a>(&'a Halt);
 
 impl Halt {
-    /// Lets `work` use [`Halt::ask`], if the program calls the runtime through imports.
-    pub fn allow(&self, process: &Process, work: impl FnOnce()) {
-        let Some(runtime) = Library::find(RUNTIME) else {
-            return work();
-        };
-        let hooks: [Stop; STOPS.len()] = [
-            stop::<0>, stop::<1>, stop::<2>, stop::<3>, stop::<4>, stop::<5>,
-        ];
-        let detour = |index: usize| {
-            let (real, hook) = (runtime.function(STOPS[index])?, hooks[index] as usize);
-            REAL[index].store(real, SeqCst);
-            Some((STOPS[index], Detour { real, hook }))
-        };
-        let callers = Callers {
-            detours: (0..STOPS.len()).filter_map(detour).collect(),
-            is_callee: |file| file.starts_with(RUNTIME.as_bytes()),
-        };
-        callers.hook_briefly(process, |any| {
-            self.hooked.store(any, SeqCst);
-            work();
-            self.hooked.store(false, SeqCst);
-        });
-    }
-
     /// Waits until a thread has halted or the program seems idle. Later threads halt too.
-    pub fn ask(&self) -> Option<Halted<'_>> {
-        self.hooked.load(SeqCst).then(|| self.ask_within(IDLE))
+    pub fn ask_if(&self, wanted: bool) -> Option<Halted<'_>> {
+        wanted.then(|| self.ask_within(IDLE))
     }
 
     fn ask_within(&self, limit: Duration) -> Halted<'_> {
@@ -148,7 +139,7 @@ mod tests {
     #[test]
     fn neither_side_waits_for_ever() {
         let halt = Halt::default();
-        assert!(halt.ask().is_none());
+        assert!(halt.ask_if(false).is_none());
         let _halted = halt.ask_within(Duration::ZERO);
         assert!(!halt.obeyed.load(SeqCst));
         halt.obey(Duration::ZERO);

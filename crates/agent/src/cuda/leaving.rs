@@ -16,7 +16,7 @@ use wavetap_wire::Clock;
 
 use super::calls::Role;
 use super::cupti::Cupti;
-use crate::link::callers::{Callers, Detour};
+use crate::link::callers::{Callers, detours};
 use crate::{process, sys, thread};
 
 /// A thread that has launched no graph for this many nanoseconds is taken to have stopped. It is
@@ -123,13 +123,13 @@ pub fn rivals() -> Callers {
     let hooks: [Claim; CLAIMS.len()] = [
         claim::<0>, claim::<1>, claim::<2>, claim::<3>, claim::<4>, claim::<5>,
     ];
-    let detour = |index: usize| {
-        let (real, hook) = (Cupti::address(CLAIMS[index])?, hooks[index] as usize);
-        REAL[index].store(real, SeqCst);
-        Some((CLAIMS[index], Detour { real, hook }))
-    };
     Callers {
-        detours: (0..CLAIMS.len()).filter_map(detour).collect(),
+        detours: detours(
+            CLAIMS,
+            hooks.map(|hook| hook as usize),
+            &REAL,
+            Cupti::address,
+        ),
         is_callee: |file| file.starts_with(b"libcupti"),
     }
 }

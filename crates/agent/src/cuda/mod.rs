@@ -109,9 +109,12 @@ impl Runtime for Cuda {
         // CUPTI waits until the program has started CUDA, since it may yet fork.
         if let Some(driver) = Driver::find()
             && self.describe_devices(session)
-            && self.tried.load(SeqCst) != session.generation
         {
-            self.halt.allow(process, || self.begin(driver, session));
+            self.begin(driver, session, |cupti| {
+                arriving::with_stops(process, |can_halt| {
+                    self.start_recording(cupti, session, can_halt)
+                })
+            });
         }
         self.watch_for_rivals(process, session);
     }
@@ -168,21 +171,26 @@ impl Cuda {
     /// Call from inside `cuInit`, before the program can give any work.
     pub fn driver_is_starting(&self, process: &'static Process, session: &Arc<Session>) {
         if let Some(driver) = Driver::find() {
-            self.begin(driver, session);
+            self.begin(driver, session, |cupti| {
+                self.start_recording(cupti, session, false)
+            });
             self.watch_for_rivals(process, session);
         }
     }
 
-    fn begin(&self, driver: &Driver, session: &Arc<Session>) {
+    fn begin(
+        &self,
+        driver: &Driver,
+        session: &Session,
+        start: impl FnOnce(&'static Cupti) -> Result<(), String>,
+    ) {
         if self.tried.swap(session.generation, SeqCst) == session.generation {
             return;
         }
         let sources = session.settings.sources;
         refusals::tell(session);
         let outcome = match sources.has_any(WANTED) {
-            true => {
-                Cupti::load(driver.version()).and_then(|cupti| self.start_recording(cupti, session))
-            }
+            true => Cupti::load(driver.version()).and_then(start),
             false => Ok(()),
         };
         if let Err(why) = outcome {
@@ -190,12 +198,17 @@ impl Cuda {
         }
     }
 
-    fn start_recording(&self, cupti: &'static Cupti, session: &Arc<Session>) -> Result<(), String> {
+    fn start_recording(
+        &self,
+        cupti: &'static Cupti,
+        session: &Arc<Session>,
+        can_halt: bool,
+    ) -> Result<(), String> {
         let mut place = self
             .lock_patiently()
             .ok_or("CUPTI is still busy with the last recording\nhelp: try again")?;
         let is_new = place.is_none();
-        let halted = is_new.then(|| self.halt.ask()).flatten();
+        let halted = self.halt.ask_if(is_new && can_halt);
         if halted.is_some() && Driver::known().and_then(Driver::devices).is_none() {
             return Err("the program has shut it down".into());
         }

@@ -3,6 +3,8 @@
 use std::cell::Cell;
 use std::collections::HashMap;
 use std::ffi::CStr;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::SeqCst;
 
 use super::{Library, imports};
 use crate::process::Process;
@@ -14,6 +16,21 @@ use crate::sys;
 pub struct Detour {
     pub real: usize,
     pub hook: usize,
+}
+
+/// The detours for those of `names` that `find` knows. Each hook finds its function in `reals`.
+pub fn detours<const N: usize>(
+    names: [&'static CStr; N],
+    hooks: [usize; N],
+    reals: &[AtomicUsize; N],
+    find: impl Fn(&CStr) -> Option<usize>,
+) -> HashMap<&'static CStr, Detour> {
+    let detour = |index: usize| {
+        let (real, hook) = (find(names[index])?, hooks[index]);
+        reals[index].store(real, SeqCst);
+        Some((names[index], Detour { real, hook }))
+    };
+    (0..N).filter_map(detour).collect()
 }
 
 pub struct Callers {
@@ -42,7 +59,7 @@ impl Callers {
 
     /// Has hooks in while `work` runs, and tells it whether there are any. An import that has not
     /// been used yet is left alone: it may be meant for another copy of the library.
-    pub fn hook_briefly(&self, process: &Process, work: impl FnOnce(bool)) {
+    pub fn hook_briefly<T>(&self, process: &Process, work: impl FnOnce(bool) -> T) -> T {
         let any = Cell::new(false);
         self.edit(process, |import, Detour { real, hook }| {
             if import.get() == real {
@@ -50,12 +67,13 @@ impl Callers {
                 any.set(true);
             }
         });
-        work(any.get());
+        let result = work(any.get());
         self.edit(process, |import, Detour { real, hook }| {
             if import.get() == hook {
                 import.set(real);
             }
         });
+        result
     }
 
     fn edit(&self, process: &Process, edit: impl Fn(&imports::Import, Detour)) {
