@@ -195,7 +195,7 @@ fn kernels_with_huge_names_that_take_one_address_in_turn_keep_their_own_names() 
         ),
         (first, symbol, "alpha"),
     ];
-    for mode in modes() {
+    let reuses_the_address = |mode| {
         let mut job = Job::of(&program(), mode, &["--kernel-trace", "--clock=system"]);
         let periods = modules
             .each_ref()
@@ -239,10 +239,12 @@ fn kernels_with_huge_names_that_take_one_address_in_turn_keep_their_own_names() 
             assert!(times.is_sorted(), "{times:?}");
             assert_eq!(object.agent, dispatch.agent);
         }
-        assert_eq!(
-            addresses[0], addresses[1],
-            "the case needs the address to be reused"
-        );
+        addresses[0] == addresses[1]
+    };
+    for mode in modes() {
+        // The runtime picks the address, and now and then picks another. Each try checks the rest.
+        let reused = (0..5).any(|_| reuses_the_address(mode));
+        assert!(reused, "the case needs the address to be reused");
     }
 }
 
